@@ -1,0 +1,34 @@
+"""Update rules and their settings. Nothing here loads a numerical library."""
+
+from untriad.algorithms.base import Algorithm, Control
+from untriad.algorithms.named import ALGORITHMS, make_algorithm
+from untriad.algorithms.paper import (
+    TD,
+    DifferentialQEvaluation,
+    DifferentialQLearning,
+    GradientQLearning,
+    QEvaluation,
+    QLearning,
+)
+from untriad.algorithms.rule import Transition, Update
+from untriad.algorithms.schedules import AUTO, Decay
+from untriad.algorithms.targets import Periodic, Polyak
+
+__all__ = [
+    "ALGORITHMS",
+    "AUTO",
+    "TD",
+    "Algorithm",
+    "Control",
+    "Decay",
+    "DifferentialQEvaluation",
+    "DifferentialQLearning",
+    "GradientQLearning",
+    "Periodic",
+    "Polyak",
+    "QEvaluation",
+    "QLearning",
+    "Transition",
+    "Update",
+    "make_algorithm",
+]

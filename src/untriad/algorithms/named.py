@@ -1,0 +1,59 @@
+"""Algorithms by name, from the flat options of a command line."""
+
+from dataclasses import fields
+from types import MappingProxyType
+from typing import Any
+
+from untriad.algorithms import paper
+from untriad.algorithms.base import Algorithm
+from untriad.algorithms.targets import Periodic, Polyak
+from untriad.errors import InputError, unknown
+
+_KINDS: tuple[type[Algorithm], ...] = (
+    paper.QEvaluation,
+    paper.TD,
+    paper.QLearning,
+    paper.GradientQLearning,
+    paper.DifferentialQEvaluation,
+    paper.DifferentialQLearning,
+)
+ALGORITHMS = MappingProxyType({kind.name: kind for kind in _KINDS})
+
+_POLYAK = {"target_rate": "rate", "inner_radius": "inner_radius", "outer_radius": "outer_radius"}
+_TARGET_OPTIONS = (*_POLYAK, "target_period", "no_target")
+
+
+def make_algorithm(algorithm: str | Algorithm, **options: Any) -> Algorithm:
+    """The algorithm of that name; an `Algorithm` passes through.
+
+    The options are its fields, with the target network spelled out as `target_rate`, `inner_radius`,
+    `outer_radius`, `target_period` or `no_target`. A radius may be "none".
+    """
+    if isinstance(algorithm, Algorithm) and not options:
+        return algorithm
+    if not isinstance(algorithm, str):
+        raise InputError(f"algorithm must be a name or an instance such as QLearning(), not {algorithm!r}.")
+    kind = ALGORITHMS.get(algorithm.lower())
+    if kind is None:
+        raise unknown("algorithm", algorithm, ALGORITHMS)
+    own = [field.name for field in fields(kind) if field.name != "target"]
+    for option in options:
+        if option not in (*own, *_TARGET_OPTIONS):
+            raise unknown(f"{kind.name} option", option, (*own, *_TARGET_OPTIONS))
+    return kind(**{name: options[name] for name in own if name in options}, **_target(options))
+
+
+def _target(options: dict[str, Any]) -> dict[str, Any]:
+    polyak = [name for name in _POLYAK if name in options]
+    kinds = (
+        polyak[:1] + ["target_period"] * ("target_period" in options) + ["no_target"] * bool(options.get("no_target"))
+    )
+    if len(kinds) > 1:
+        raise InputError(f"{kinds[0]} and {kinds[1]} ask for different target networks: give one of them.")
+    if polyak:
+        return {
+            "target": Polyak(**{_POLYAK[name]: None if options[name] == "none" else options[name] for name in polyak})
+        }
+    if kinds:
+        return {"target": Periodic(options["target_period"]) if "target_period" in options else None}
+    return {}

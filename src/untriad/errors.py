@@ -1,0 +1,40 @@
+"""The one exception for bad input, and the checks that every door shares."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something that the user gave cannot be used. The message names the cause."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
+    """The error for a name that is not among `valid`, with the nearest one that is."""
+    choices = list(valid)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def number(name: str, value: object, low: float = 0.0, high: float = math.inf, *, above: bool = False) -> float:
+    """`value` as a finite float from `low` to `high`; with `above`, `low` itself is refused."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        result = float(value)
+        if math.isfinite(result) and (result > low if above else result >= low) and result <= high:
+            return result
+    wanted = f"above {low:g}" if above else f"of at least {low:g}"
+    if high < math.inf:
+        wanted += f" and at most {high:g}"
+    raise InputError(f"{name} must be a number {wanted}, not {value!r}.")
+
+
+def whole(name: str, value: object, low: int = 1, high: int = 2**62) -> int:
+    """`value` as an int from `low` to `high`. A float such as 1e6 counts."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        exact = int(value) if isinstance(value, numbers.Integral) else float(value)
+        if low <= exact <= high and exact == int(exact):
+            return int(exact)
+    wanted = f"of at least {low:,}" if high == 2**62 else f"from {low:,} to {high:,}"
+    raise InputError(f"{name} must be a whole number {wanted}, not {value!r}.")
