@@ -1,0 +1,198 @@
+"""A finite Markov decision process with features, checked once and unchangeable afterwards."""
+
+import copy
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from untriad.algorithms import Algorithm
+from untriad.errors import InputError, number, unknown
+from untriad.problems import dynamics, representation, tables
+from untriad.problems.graphs import reachable
+from untriad.problems.representation import Matrix, under
+from untriad.problems.tables import Flags, Floats
+
+T = TypeVar("T")
+
+
+class Problem:
+    """S states and A actions. The arguments are the keys of a problem file.
+
+    Every array is a read-only copy, because compiled kernels index with them unchecked.
+    A terminal state leads to itself with reward 0, and has no probability in `start` or `sampling`.
+    """
+
+    name: str
+    n_states: int
+    n_actions: int
+    discount: float | None
+    rewards: Floats  # S×A, expected
+    outcome_rewards: Floats  # one for each entry of transitions.data
+    behavior: Floats
+    policy: Floats | None
+    start: Floats
+    terminal: Flags
+    sampling: Floats | None
+    initial_weights: Floats | None
+    _transitions: sparse.csr_array
+    _features: Matrix | None
+    _default_start: bool
+    _cache: dict[Hashable, Any]
+
+    def __init__(
+        self,
+        transitions: Any,
+        rewards: Any,
+        discount: float | None = None,
+        features: Any = None,
+        behavior: Any = None,
+        policy: Any = None,
+        start: Any = None,
+        terminal: Any = None,
+        sampling: Any = None,
+        initial_weights: Any = None,
+        name: str = "problem",
+    ) -> None:
+        if not isinstance(name, str):
+            raise InputError(f"name must be text, not {name!r}.")
+        transitions = tables.numbers("transitions", transitions)
+        states, actions = dynamics.read_size(transitions)
+        terminal = dynamics.read_terminal(terminal, states)
+        if features is not None:
+            features = representation.read_features(features, states, actions)
+        if initial_weights is not None:
+            initial_weights = representation.read_weights(initial_weights, features, states, actions)
+        transitions = dynamics.read_transitions(transitions, terminal, actions)
+        rewards, outcome_rewards = dynamics.read_rewards(rewards, transitions, terminal)
+        if behavior is None:
+            behavior = np.full((states, actions), 1 / actions)
+        uniform_start = ~terminal / np.count_nonzero(~terminal)
+        self.__setstate__(
+            {
+                "name": name,
+                "n_states": states,
+                "n_actions": actions,
+                "discount": None if discount is None else number("discount", discount, high=1),
+                "rewards": rewards,
+                "outcome_rewards": outcome_rewards,
+                "behavior": tables.policy_table("behavior", behavior, terminal, actions),
+                "policy": None if policy is None else tables.policy_table("policy", policy, terminal, actions),
+                "start": uniform_start if start is None else tables.state_distribution("start", start, terminal),
+                "terminal": terminal,
+                "sampling": None if sampling is None else tables.state_distribution("sampling", sampling, terminal),
+                "initial_weights": initial_weights,
+                "_transitions": transitions,
+                "_features": features,
+                "_default_start": start is None,
+            }
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_cache": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for value in state.values():
+            tables.freeze(value)
+        vars(self).update(state, _cache={})
+
+    def __setattr__(self, key: str, value: object) -> None:
+        raise AttributeError(f"A Problem cannot be changed. Use problem.replace({key}=...) for a changed copy.")
+
+    def __repr__(self) -> str:
+        return f"Problem({self.name!r}, states={self.n_states}, actions={self.n_actions}, discount={self.discount})"
+
+    @property
+    def transitions(self) -> sparse.csr_array:
+        """(S·A)×S, with row s·A + a for the pair (s, a)."""
+        return _view(self._transitions)
+
+    @property
+    def features(self) -> Matrix | None:
+        """As given, with a row for each state or for each pair; None if tabular."""
+        return _view(self._features)
+
+    @property
+    def tabular(self) -> bool:
+        return self._features is None
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """The result of `compute`, which runs once for this problem and `key`."""
+        if key not in self._cache:
+            result = compute()
+            tables.freeze(result)
+            self._cache[key] = result
+        return self._cache[key]
+
+    def replace(self, **changes: Any) -> "Problem":
+        """A copy with some of the constructor's arguments changed."""
+        check_keys(changes)
+        given = {key: getattr(self, key) for key in KEYS}
+        if self._default_start:
+            given["start"] = None
+        matrix = self._transitions
+        if "rewards" not in changes and (self.outcome_rewards != tables.per_entry(matrix, self.rewards)).any():
+            if "transitions" in changes:
+                raise InputError("These rewards depend on the next state, so give rewards with the new transitions.")
+            given["rewards"] = sparse.csr_array((self.outcome_rewards, matrix.indices, matrix.indptr), matrix.shape)
+        return Problem(**given | changes)
+
+    def feature_matrix(self, algorithm: Algorithm) -> Matrix:
+        """X, with a row for each state if `algorithm` learns state values, and otherwise for each pair."""
+        rows = self.n_states * (1 if algorithm.state_values else self.n_actions)
+
+        def build() -> Matrix:
+            if self._features is None:
+                return representation.identity(rows)
+            if self._features.shape[0] == rows:
+                return self._features
+            if not algorithm.state_values:
+                return representation.blocks(self._features, self.n_actions)
+            mixed = under(self.policy_for(algorithm), self._features)
+            return tables.narrowed(mixed) if sparse.issparse(mixed) else mixed
+
+        return _view(self.cached(("features", rows), build))
+
+    def initial(self, algorithm: Algorithm) -> Floats:
+        """A new array of initial weights, one for each column of `feature_matrix(algorithm)`."""
+        width, weights = self.feature_matrix(algorithm).shape[1], self.initial_weights
+        if weights is None:
+            return np.zeros(width)
+        if len(weights) <= width:
+            return (np.repeat if self.tabular else np.tile)(weights, width // len(weights))
+        if not self.tabular:
+            raise InputError(f"initial_weights has {len(weights)} entries, but {algorithm.name} has {width} weights.")
+        return under(self.policy_for(algorithm), weights)
+
+    def policy_for(self, algorithm: Algorithm) -> Floats:
+        if self.policy is None:
+            raise InputError(f"{algorithm.name} evaluates a policy, but {self.name} has none. Add the key 'policy'.")
+        return self.policy
+
+    def visitable(self, taken: Floats) -> Flags:
+        """The states that can be reached from `start` or `sampling` by the pairs whose weight in `taken` is not 0."""
+        sources = self.start > 0 if self.sampling is None else self.start + self.sampling > 0
+        return reachable(under(taken, self._transitions), sources)
+
+    def check(self, algorithm: Algorithm) -> None:
+        """Raise InputError if `algorithm` has nothing that it could learn on this problem."""
+        # Imported here because the checks solve problems, and the solvers import this module.
+        from untriad.problems.checks import check
+
+        check(self, algorithm)
+
+
+KEYS = tuple(inspect.signature(Problem).parameters)
+
+
+def check_keys(given: Any) -> None:
+    for key in given:
+        if key not in KEYS:
+            raise unknown("key", key, KEYS)
+
+
+def _view(matrix: Any) -> Any:
+    """The same read-only numbers in a new object, as SciPy's methods can swap the arrays of the one they are on."""
+    return matrix.view() if isinstance(matrix, np.ndarray) else copy.copy(matrix)

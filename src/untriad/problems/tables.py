@@ -1,0 +1,171 @@
+"""Turning what a user gives into checked arrays of our own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from untriad.errors import InputError
+from untriad.problems.limits import within
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.integer[Any]]
+
+ROUNDING = 0.005  # how far from 1 a row of probabilities may sum
+NEGATIVE_ROUNDING = 1e-6  # 1 − p − q can fall just below 0
+PAIR = ("state", "action")
+
+
+def place(axes: Sequence[str], shape: Sequence[int], flat: Any) -> str:
+    """Where a flat index lies, as in 'state 3, action 1'."""
+    return ", ".join(f"{axis} {index}" for axis, index in zip(axes, np.unravel_index(flat, shape), strict=False))
+
+
+def numbers(name: str, value: Any) -> Any:
+    """`value` as an array of real numbers, dense or sparse, not yet copied."""
+    if not sparse.issparse(value):
+        try:
+            value = np.asarray(value)
+        except ValueError as error:
+            raise InputError(f"{name} must be a table of numbers whose rows have equal lengths.") from error
+    if value.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold only real numbers, without text or missing values.")
+    within("entries in one table", value.size)
+    return value
+
+
+def wrong_shape(name: str, shape: tuple[int, ...], wanted: str) -> InputError:
+    return InputError(f"{name} has shape {shape}, but must have shape {wanted}.")
+
+
+def finite(name: str, table: NDArray[Any], axes: Sequence[str]) -> None:
+    good = np.isfinite(table)
+    if not good.all():
+        first = good.argmin()
+        raise InputError(f"{name} holds {table.flat[first]} at {place(axes, table.shape, first)}: it must be finite.")
+
+
+def dense_table(name: str, value: Any, shape: tuple[int, ...], axes: Sequence[str]) -> Floats:
+    """A finite float64 copy of `value`, which must have this shape."""
+    table = numbers(name, value)
+    if table.shape != shape:
+        raise wrong_shape(name, table.shape, f"{shape}, with one entry for each {' and '.join(axes)}")
+    table = np.array(table.toarray() if sparse.issparse(table) else table, dtype=np.float64, order="C")
+    finite(name, table, axes)
+    return table
+
+
+def sparse_table(name: str, table: Any, rows: tuple[int, ...], column: str) -> sparse.csr_array:
+    """A finite, canonical copy of a dense or sparse table. `rows` is (S,) or (S, A), and names a wrong entry."""
+    if sparse.issparse(table):
+        matrix = _checked_copy(name, table)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    else:
+        matrix = _compressed(table.reshape(-1, table.shape[-1]))
+    good = np.isfinite(matrix.data)
+    if not good.all():
+        first = good.argmin()
+        raise InputError(
+            f"{name} holds {matrix.data[first]} at {place(PAIR, rows, row_of(matrix, first))}, "
+            f"{column} {matrix.indices[first]}: it must be finite."
+        )
+    return narrowed(matrix)
+
+
+def narrowed(matrix: sparse.csr_array) -> sparse.csr_array:
+    """`matrix`, changed to sorted int32 indices, so that kernels compile for one type."""
+    matrix.sum_duplicates()
+    matrix.indices = matrix.indices.astype(np.int32, copy=False)
+    matrix.indptr = matrix.indptr.astype(np.int32, copy=False)
+    return matrix
+
+
+def row_of(matrix: sparse.csr_array, entry: Any) -> int:
+    return int(np.searchsorted(matrix.indptr, entry, side="right")) - 1
+
+
+def per_entry(matrix: sparse.csr_array, by_row: NDArray[Any]) -> NDArray[Any]:
+    """One value for each row, repeated to line up with `matrix.data`."""
+    return np.repeat(by_row.ravel(), np.diff(matrix.indptr))
+
+
+def _compressed(table: NDArray[Any]) -> sparse.csr_array:
+    # SciPy's own conversion passes through coordinates, at several times the time and memory.
+    stored = table != 0
+    columns = np.broadcast_to(np.arange(table.shape[1], dtype=np.int32), table.shape)[stored]
+    bounds = np.concatenate([[0], np.count_nonzero(stored, axis=1).cumsum()]).astype(np.int32)
+    return sparse.csr_array((table[stored].astype(np.float64, copy=False), columns, bounds), shape=table.shape)
+
+
+def _checked_copy(name: str, matrix: Any) -> sparse.csr_array:
+    # SciPy's conversions trust the indices, so those are checked first, in the format that they came in.
+    try:
+        matrix = matrix.copy()
+        if matrix.format in ("csr", "csc", "bsr"):
+            if (np.diff(matrix.indptr) < 0).any():  # SciPy skips this test on a matrix that claims to be empty
+                raise ValueError("indptr must not decrease")
+            matrix.check_format(full_check=True)
+        elif matrix.format == "coo":
+            matrix = sparse.coo_array((matrix.data, matrix.coords), shape=matrix.shape)
+        result = sparse.csr_array(matrix.astype(np.float64, copy=False))
+        result.check_format(full_check=True)
+    except (ValueError, IndexError) as error:
+        raise InputError(f"{name} is a sparse matrix with an index out of range or order: {error}.") from error
+    return result
+
+
+def normalise(name: str, matrix: sparse.csr_array, rows: tuple[int, ...]) -> None:
+    """Remove the rounding from rows of probabilities in place, or name the first row that is really wrong."""
+
+    def row(index: Any) -> str:
+        return f"{name} at {place(PAIR, rows, index)}" if rows else name
+
+    if matrix.data.min(initial=0) < 0:
+        worst = matrix.data.argmin()
+        if matrix.data[worst] < -NEGATIVE_ROUNDING:
+            raise InputError(f"{row(row_of(matrix, worst))} holds the negative probability {matrix.data[worst]:g}.")
+        matrix.data[matrix.data < 0] = 0
+        matrix.eliminate_zeros()
+    sums = matrix @ np.ones(matrix.shape[1])
+    errors = np.abs(sums - 1)
+    if errors.max() > ROUNDING:
+        first = (errors > ROUNDING).argmax()
+        raise InputError(f"The probabilities of {row(first)} sum to {sums[first]:.6g}, not 1.")
+    # Rows that are right to the last bits stay as they are, so that a copy of a problem equals it.
+    if errors.max() > 1e-14:
+        matrix.data /= per_entry(matrix, np.where(errors > 1e-14, sums, 1.0))
+
+
+def policy_table(name: str, value: Any, terminal: Flags, actions: int) -> Floats:
+    """S×A probabilities. A terminal state's row may be all zeros, and then becomes uniform."""
+    table = dense_table(name, value, (len(terminal), actions), PAIR)
+    table[terminal & ~table.any(axis=1)] = 1 / actions
+    matrix = _compressed(table)
+    normalise(name, matrix, terminal.shape)
+    return matrix.toarray()
+
+
+def state_distribution(name: str, value: Any, terminal: Flags) -> Floats:
+    """Probabilities of states. Drawing a terminal state means drawing again, so those get none."""
+    matrix = _compressed(dense_table(name, value, terminal.shape, PAIR[:1])[None])
+    normalise(name, matrix, ())
+    table = matrix.toarray()[0]
+    if table[terminal].any():
+        table[terminal] = 0
+        if not table.any():
+            raise InputError(f"{name} puts all its probability on terminal states.")
+        table /= table.sum()
+    return table
+
+
+def freeze(value: object) -> None:
+    """Make an array, dense or sparse, read-only."""
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    elif isinstance(value, sparse.csr_array):
+        for part in (value.data, value.indices, value.indptr):
+            freeze(part)
