@@ -1,0 +1,85 @@
+"""Learning curves over many runs, readable whether the runs converge or blow up."""
+
+from collections.abc import Mapping
+from typing import cast
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from numpy.typing import ArrayLike, NDArray
+
+from untriad.errors import InputError
+from untriad.plots.canvas import new_figure
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DASHES = ("-", "--", ":", "-.")
+_BLOWN_UP = 1e150  # Matplotlib's ticks overflow not far beyond
+_ROUNDING = 1e-12  # a curve this far below its start has arrived
+
+
+def median_and_band(runs: ArrayLike) -> NDArray[np.float64]:
+    """Three rows for runs×K values: the 10th percentile, the median and the 90th. NaN counts as infinite."""
+    values = np.atleast_2d(np.asarray(runs, dtype=np.float64))
+    values = np.where(np.abs(values) < _BLOWN_UP, values, np.inf)
+    # Interpolating would subtract infinities.
+    low, high = np.quantile(values, 0.1, axis=0, method="lower"), np.quantile(values, 0.9, axis=0, method="higher")
+    return np.stack([low, np.median(values, axis=0), high])
+
+
+def learning_curves(
+    steps: ArrayLike,
+    curves: Mapping[str, ArrayLike],
+    *,
+    ylabel: str = "error",
+    title: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw the median of each runs×K array against the K `steps`, in a band from the 10th to the 90th percentile.
+
+    A cross ends a curve whose median stops being finite. The scale is logarithmic where the values call for it.
+    """
+    x = np.asarray(steps)
+    bands = {label: median_and_band(runs) for label, runs in curves.items()}
+    if not bands or any(band.shape[1:] != x.shape for band in bands.values()):
+        raise InputError(f"curves must hold at least one array, each of shape runs×{x.size} to match the steps.")
+    if ax is None:
+        ax = new_figure().subplots()
+    _set_scale(ax, np.stack(list(bands.values())))
+
+    lines = []
+    for index, (low, median, high) in enumerate(bands.values()):
+        lap, place = divmod(index, len(_COLORS))
+        color = _COLORS[place]
+        lines += ax.plot(x, median, color=color, linestyle=_DASHES[lap % len(_DASHES)])
+        ax.fill_between(x, low, np.minimum(high, ax.get_ylim()[1]), color=color, alpha=0.18, linewidth=0)
+        if np.isinf(median[-1]):
+            last = np.flatnonzero(np.isfinite(median))[-1:]
+            ax.plot(x[last], median[last], "X", color=color, markersize=8, clip_on=False)
+
+    # Names come from users: a dollar sign in one is not mathematics.
+    for text in ax.legend(lines, list(bands), fontsize="small", framealpha=0.85, edgecolor="none").get_texts():
+        text.set_parse_math(False)
+    ax.set_ylabel(ylabel, parse_math=False)
+    if title is not None:
+        ax.set_title(title, parse_math=False)
+    ax.set_xlabel("steps")
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.margins(x=0)
+    ax.grid(alpha=0.25)
+    ax.spines[["top", "right"]].set_visible(False)
+    return cast(Figure, ax.get_figure(root=True))
+
+
+def _set_scale(ax: Axes, bands: NDArray[np.float64]) -> None:
+    """Fix the vertical axis before drawing, since a band that is open at the top is filled up to the axis's end."""
+    finite = bands[np.isfinite(bands)]
+    positive = finite[finite > 0]
+    if positive.size and finite.min() >= 0 and positive.max() > 20 * positive.min():
+        ax.set_yscale("log")
+        start = bands[:, 1, 0].min()
+        finite = np.maximum(positive, _ROUNDING * start) if np.isfinite(start) else positive
+    ax.update_datalim(np.column_stack([np.zeros_like(finite), finite]), updatex=False)
+    ax.autoscale_view(scalex=False)
+    ax.set_autoscaley_on(False)
