@@ -1,19 +1,26 @@
 """Finite problems, and their exact values."""
 
 from untriad.problems.builtin import BUILT_IN, kolter
+from untriad.problems.chains import visitation
 from untriad.problems.generators import random_problem
 from untriad.problems.limits import LIMITS
 from untriad.problems.loading import ProblemSource, load_problem
 from untriad.problems.problem import Problem
 from untriad.problems.toy_text import from_gymnasium
+from untriad.problems.values import Values, optimal_values, policy_values, true_values
 
 __all__ = [
     "BUILT_IN",
     "LIMITS",
     "Problem",
     "ProblemSource",
+    "Values",
     "from_gymnasium",
     "kolter",
     "load_problem",
+    "optimal_values",
+    "policy_values",
     "random_problem",
+    "true_values",
+    "visitation",
 ]

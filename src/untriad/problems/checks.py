@@ -1,13 +1,10 @@
 """Whether an algorithm has anything to learn on a problem."""
 
-import numpy as np
-
 from untriad.algorithms import Algorithm
 from untriad.errors import InputError
-from untriad.problems.graphs import reachable
 from untriad.problems.problem import Problem
-from untriad.problems.representation import under
 from untriad.problems.tables import PAIR, Floats, place
+from untriad.problems.values import check_ending, discount_of, optimal_values
 
 
 def check(problem: Problem, algorithm: Algorithm) -> None:
@@ -15,32 +12,10 @@ def check(problem: Problem, algorithm: Algorithm) -> None:
     if policy is not None and algorithm.state_values:
         _check_coverage(problem, policy, algorithm.name)
     if not algorithm.differential and discount_of(problem) == 1:
-        problem.cached(("ends", algorithm.control), lambda: check_ending(problem, policy))
-
-
-def discount_of(problem: Problem) -> float:
-    if problem.discount is None:
-        raise InputError(
-            f"{problem.name} has no discount. Add the key 'discount', or use average reward (a differential algorithm)."
-        )
-    return problem.discount
-
-
-def check_ending(problem: Problem, policy: Floats | None) -> None:
-    """Every state that can be visited must lead to a terminal one: under `policy`, or by some choice of actions."""
-    if not problem.terminal.any():
-        raise InputError(
-            f"The discount is 1, but {problem.name} has no terminal state, so an episode has no way to end. "
-            "Mark terminal states, lower the discount, or use average reward (a differential algorithm)."
-        )
-    taken = np.ones_like(problem.behavior) if policy is None else policy
-    endless = ~reachable(under(taken, problem.transitions).T, problem.terminal)
-    if endless.any() and (endless := endless & problem.visitable(problem.behavior + taken)).any():
-        cause = "no choice of actions ever" if policy is None else "the policy never"
-        raise InputError(
-            f"The discount is 1, but from state {endless.argmax()} {cause} reaches a terminal state, "
-            "so the episode has no way to end. Lower the discount, or mark the states where it ends as terminal."
-        )
+        if algorithm.control:
+            optimal_values(problem)  # only solving tells whether some loop gains without bound
+        else:
+            problem.cached("ends", lambda: check_ending(problem, policy))
 
 
 def _check_coverage(problem: Problem, policy: Floats, name: str) -> None:
