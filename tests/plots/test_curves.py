@@ -15,12 +15,19 @@ def test_median_and_band_count_blown_up_runs():
 
 def test_a_curve_that_blows_up_ends_in_a_cross_on_a_log_scale():
     ax = new_figure().subplots()
-    assert learning_curves([0, 5, 10], {"td": [[1, 1e40, np.inf]]}, ax=ax) is ax.figure
-    median, cross = ax.lines
-    assert median.get_ydata().tolist() == [1, 1e40, np.inf]
-    assert cross.get_xydata().tolist() == [[5, 1e40]]
-    assert ax.get_yscale() == "log"
-    assert ax.get_ylim()[0] < 1 < 1e40 < ax.get_ylim()[1]
+    assert learning_curves([0, 5, 10, 15], {"td": [[1, 1e40, np.inf, np.inf]]}, ax=ax) is ax.figure
+    cross, median = ax.lines
+    bottom, top = ax.get_ylim()
+    assert median.get_ydata().tolist() == [1, 1e40, top, np.inf]
+    assert cross.get_xydata().tolist() == [[10, top]]
+    assert (ax.get_yscale(), ax.get_xlim()) == ("log", (0, 15))
+    assert bottom < 1 < 1e40 < top
+
+
+def test_a_view_bounds_the_scale_but_not_the_curve():
+    (ax,) = learning_curves([0, 1], {"td": [[1, 1e40]]}, view=(0, 1e3)).axes
+    assert 1e3 < ax.get_ylim()[1] < 1e4
+    assert ax.lines[0].get_ydata().tolist() == [1, 1e40]
 
 
 def test_returns_of_either_sign_are_drawn_on_a_linear_scale():

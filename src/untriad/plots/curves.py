@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 from numpy.typing import ArrayLike, NDArray
 
@@ -34,11 +35,13 @@ def learning_curves(
     *,
     ylabel: str = "error",
     title: str | None = None,
+    view: tuple[float, float] = (-np.inf, np.inf),
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the median of each runs×K array against the K `steps`, in a band from the 10th to the 90th percentile.
 
-    A cross ends a curve whose median stops being finite. The scale is logarithmic where the values call for it.
+    A median that stops being finite runs up to a cross on the top edge. The scale is logarithmic where that helps.
+    Values outside `view` leave the picture instead of stretching its scale.
     """
     x = np.asarray(steps)
     bands = {label: median_and_band(runs) for label, runs in curves.items()}
@@ -46,37 +49,45 @@ def learning_curves(
         raise InputError(f"curves must hold at least one array, each of shape runs×{x.size} to match the steps.")
     if ax is None:
         ax = new_figure().subplots()
-    _set_scale(ax, np.stack(list(bands.values())))
+    _set_scale(ax, np.stack(list(bands.values())), view)
 
-    lines = []
+    top = ax.get_ylim()[1]
+    lines, any_blown = [], False
     for index, (low, median, high) in enumerate(bands.values()):
-        lap, place = divmod(index, len(_COLORS))
-        color = _COLORS[place]
-        lines += ax.plot(x, median, color=color, linestyle=_DASHES[lap % len(_DASHES)])
-        ax.fill_between(x, low, np.minimum(high, ax.get_ylim()[1]), color=color, alpha=0.18, linewidth=0)
-        if np.isinf(median[-1]):
-            last = np.flatnonzero(np.isfinite(median))[-1:]
-            ax.plot(x[last], median[last], "X", color=color, markersize=8, clip_on=False)
+        # Dashes keep curves that coincide visible.
+        color, dashes = _COLORS[index % len(_COLORS)], _DASHES[index % len(_DASHES)]
+        ax.fill_between(x, low, np.minimum(high, top), color=color, alpha=0.18, linewidth=0)
+        blown = np.flatnonzero(np.isinf(median))[:1]
+        if blown.size:
+            any_blown = True
+            median[blown] = top
+            ax.plot(x[blown], median[blown], "X", color=color, markersize=8, clip_on=False)
+        lines += ax.plot(x, median, color=color, linestyle=dashes, linewidth=1.8)
 
+    labels = list(bands)
+    if any_blown:
+        lines.append(Line2D([], [], marker="X", linestyle="none", color="grey", markersize=8))
+        labels.append("blew up")
     # Names come from users: a dollar sign in one is not mathematics.
-    for text in ax.legend(lines, list(bands), fontsize="small", framealpha=0.85, edgecolor="none").get_texts():
+    for text in ax.legend(lines, labels, fontsize="small", framealpha=0.85, edgecolor="none").get_texts():
         text.set_parse_math(False)
     ax.set_ylabel(ylabel, parse_math=False)
     if title is not None:
-        ax.set_title(title, parse_math=False)
+        ax.set_title(title, pad=10, parse_math=False)
     ax.set_xlabel("steps")
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.update_datalim([(x[0], top), (x[-1], top)], updatey=False)
     ax.margins(x=0)
     ax.grid(alpha=0.25)
     ax.spines[["top", "right"]].set_visible(False)
     return cast(Figure, ax.get_figure(root=True))
 
 
-def _set_scale(ax: Axes, bands: NDArray[np.float64]) -> None:
-    """Fix the vertical axis before drawing, since a band that is open at the top is filled up to the axis's end."""
-    finite = bands[np.isfinite(bands)]
+def _set_scale(ax: Axes, bands: NDArray[np.float64], view: tuple[float, float]) -> None:
+    """Fix the vertical axis before drawing, since infinite values are drawn at its top."""
+    finite = np.clip(bands[np.isfinite(bands)], *view)
     positive = finite[finite > 0]
-    if positive.size and finite.min() >= 0 and positive.max() > 20 * positive.min():
+    if positive.size and finite.min() >= 0 and positive.max() > 100 * positive.min():
         ax.set_yscale("log")
         start = bands[:, 1, 0].min()
         finite = np.maximum(positive, _ROUNDING * start) if np.isfinite(start) else positive
