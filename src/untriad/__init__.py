@@ -1,0 +1,66 @@
+"""Off-policy reinforcement learning with linear features that does not diverge.
+
+Names that need a numerical library are loaded on first use, so that importing the package is instant.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from untriad.algorithms import (
+    TD,
+    Decay,
+    DifferentialQEvaluation,
+    DifferentialQLearning,
+    GradientQLearning,
+    Periodic,
+    Polyak,
+    QEvaluation,
+    QLearning,
+)
+from untriad.errors import InputError
+
+__all__ = [
+    "TD",
+    "Decay",
+    "DifferentialQEvaluation",
+    "DifferentialQLearning",
+    "GradientQLearning",
+    "InputError",
+    "Learner",
+    "Periodic",
+    "Polyak",
+    "Problem",
+    "QEvaluation",
+    "QLearning",
+    "load_problem",
+    "random_problem",
+    "reproduce",
+    "simulate",
+]
+
+# No submodule may be named like one of these: once imported, it would shadow the function.
+_LAZY = {
+    "Learner": "learner",
+    "Problem": "problems",
+    "load_problem": "problems",
+    "random_problem": "problems",
+    "reproduce": "reproduction",
+    "simulate": "simulation",
+}
+
+if TYPE_CHECKING:
+    from untriad.learner import Learner
+    from untriad.problems import Problem, load_problem, random_problem
+    from untriad.reproduction import reproduce
+    from untriad.simulation import simulate
+else:  # hidden from type checkers, which would otherwise accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

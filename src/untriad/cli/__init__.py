@@ -1,0 +1,59 @@
+"""The command line: parsing and printing only.
+
+Each command is one module. It reaches the library through the lazy names of `untriad`, so `--help` loads nothing heavy.
+"""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from untriad.cli import reproduce, simulate
+from untriad.cli.groups import flatten
+from untriad.cli.output import plain
+from untriad.errors import InputError
+
+_COMMANDS = (simulate.simulate, reproduce.reproduce)
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _command in _COMMANDS:
+    app.command(short_help=inspect.cleandoc(_command.__doc__ or "").partition("\n")[0])(flatten(_command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"untriad {version('untriad')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _untriad(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Off-policy reinforcement learning with linear features that does not diverge.
+
+    \b
+    Example:
+      untriad simulate baird-prediction --algorithm td --seeds 10
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: with 2 on bad input, and (through Typer) with 130 on Ctrl-C."""
+    try:
+        app(arguments, prog_name="untriad")
+    except InputError as error:
+        print(f"Error: {plain(error)}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,78 @@
+"""The options that commands share. Only their syntax is checked here; the library judges their values."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from untriad.algorithms import ALGORITHMS, Algorithm, make_algorithm
+from untriad.errors import InputError, whole
+
+
+def count_option(description: str, *, low: int = 1) -> Any:
+    """An option for a whole number, which may be written 1000000, 1_000_000 or 1e6."""
+
+    def parse(text: str) -> int:
+        try:
+            return whole("it", _number(text), low)
+        except InputError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return typer.Option(parser=parse, metavar="N", help=description)
+
+
+def number_option(description: str, *words: str) -> Any:
+    """An option for a number, or for one of `words`."""
+
+    def parse(text: str) -> float | str:
+        value = _number(text)
+        if not isinstance(value, str):
+            return value
+        if value.lower() not in words:
+            raise typer.BadParameter(f"it must be {' or '.join(('a number', *words))}, not {text!r}.")
+        return value.lower()
+
+    return typer.Option(parser=parse, metavar="|".join(("X", *words)), help=description)
+
+
+def _number(text: str) -> float | str:
+    """The number that `text` spells, or else the text. Integers stay exact, as a large seed needs."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
+ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help="A built-in name, or a .json or .npz file.")]
+# \b keeps the help's lines as they are, where wrapping would break the names at their hyphens.
+AlgorithmName = Annotated[
+    str, typer.Option("--algorithm", "-a", metavar="NAME", help="\n".join(("\b", "One of:", *ALGORITHMS)))
+]
+Seed = Annotated[int, count_option("The first random seed.", low=0)]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the summary.")]
+
+
+@dataclass(frozen=True)
+class AlgorithmOptions:
+    """The keywords of `make_algorithm`. None stands for an option that was not given."""
+
+    step_size: Annotated[Any, number_option("A number is held constant; auto decays and averages.", "auto")] = None
+    ridge: Annotated[Any, number_option("Weight of the penalty on the weights.", "auto")] = None
+    penalty: Annotated[
+        str | None,
+        typer.Option(metavar="ridge|norm", help="Penalise the squared norm (the default), or the norm itself."),
+    ] = None
+    target_rate: Annotated[Any, number_option("How fast the target network follows the weights.", "auto")] = None
+    target_period: Annotated[int | None, count_option("Copy the weights to the target every N steps instead.")] = None
+    no_target: Annotated[bool | None, typer.Option("--no-target", help="The classic algorithm, which can diverge.")] = (
+        None
+    )
+    inner_radius: Annotated[Any, number_option("Ball for the weights that the target follows.", "auto", "none")] = None
+    outer_radius: Annotated[Any, number_option("Ball for the target network itself.", "auto", "none")] = None
+    temperature: Annotated[Any, number_option("Control: temperature of the softmax (default 1).")] = None
+    softmax_share: Annotated[Any, number_option("Control: share of actions taken by the target's softmax.")] = None
+    epsilon: Annotated[Any, number_option("Control: act at random at this rate, and greedily otherwise.")] = None
+
+    def algorithm(self, name: str) -> Algorithm:
+        return make_algorithm(name, **{option: value for option, value in vars(self).items() if value is not None})

@@ -1,0 +1,77 @@
+"""All printing. Whatever passes through here stays text: it is never read as markup or as a terminal escape."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+_STATUS_STYLES = {"converged": "green", "unsettled": "yellow", "diverged": "red"}
+
+
+def plain(value: object) -> str:
+    """`value` as text, with control characters spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
+def readable(value: object) -> str:
+    """A value for a summary: four significant digits, and a dash for what is missing."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else plain(value)
+
+
+def print_line(line: str = "", style: str = "") -> None:
+    # Unwrapped, so that a path can be copied whole.
+    Console().print(_text(plain(line), style), soft_wrap=True)
+
+
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Rows with the same keys. A column that is None throughout is left out."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    columns = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+    for key in columns:
+        words = isinstance(rows[0][key], str)
+        table.add_column(_text(plain(key).replace("_", " ")), justify="left" if words else "right", overflow="fold")
+    for row in rows:
+        table.add_row(
+            *(_text(readable(row[key]), _STATUS_STYLES[row[key]] if key == "status" else "") for key in columns)
+        )
+    Console().print(table)
+
+
+def _text(text: str, style: str = "") -> Text:
+    encoding = Console().encoding
+    return Text(text.encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    """One strict JSON object, with null for each number that is not finite."""
+    print(json.dumps(_strict(result), allow_nan=False))
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return _strict(value.tolist()) if hasattr(value, "tolist") else value
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[float, float], None]]:
+    """A `progress(done, total)` callback that draws on standard error, if that is a terminal."""
+    with Progress(
+        console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
+    ) as bar:
+        task = bar.add_task(Text(plain(description)).markup, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,35 @@
+import io
+import json
+import math
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from untriad.cli.output import plain, print_json, print_line, print_table
+
+
+@settings(derandomize=True, max_examples=50)
+@given(st.text(st.characters()))
+def test_plain_leaves_only_printable_text_and_changes_no_other(text):
+    assert plain(text).isprintable()
+    assert (plain(text) == text) == text.isprintable()
+
+
+def test_markup_and_escapes_stay_text(capsys):
+    name = "[red]:smile:[/x]\x1b[2J"
+    print_line(name)
+    print_table([{name: name}])
+    assert capsys.readouterr().out.count(r"[red]:smile:[/x]\x1b[2J") == 3
+
+
+def test_text_that_the_terminal_cannot_encode_is_spelled_out(monkeypatch):
+    screen = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    monkeypatch.setattr("sys.stdout", screen)
+    print_table([{"name": "η"}])
+    assert rb"\u03b7" in screen.buffer.getvalue()
+
+
+def test_json_has_null_for_every_number_that_is_not_finite(capsys):
+    print_json({"a": [{"b": math.nan}, (-math.inf, 1)], "w": np.array([[0.1, np.inf]]), "n": np.int64(3)})
+    assert json.loads(capsys.readouterr().out) == {"a": [{"b": None}, [None, 1]], "w": [[0.1, None]], "n": 3}

@@ -1,0 +1,27 @@
+import pytest
+
+from untriad.reproduction import FIGURES, baird
+
+
+@pytest.fixture(autouse=True)
+def short_experiments(monkeypatch):
+    monkeypatch.setattr(baird, "RUNS", 2)
+    monkeypatch.setattr(baird, "STEPS", 1000)
+
+
+def test_help_names_every_figure(cli):
+    assert set(FIGURES) <= set(cli("reproduce --help").out.replace(",", " ").split())
+
+
+def test_summary_has_the_numbers_and_the_files(cli, tmp_path):
+    outcome = cli("reproduce baird --out", tmp_path / "new" / "folder")
+    assert outcome.code == 0
+    assert outcome.out.count("control-softmax") == 6
+    assert f"Wrote {tmp_path / 'new' / 'folder' / 'baird.png'}" in outcome.out
+
+
+def test_json_lists_what_was_written(cli, tmp_path):
+    figures = cli("reproduce baird-ridge --json --out", tmp_path).json()["figures"]
+    assert list(figures) == ["baird-ridge"]
+    assert set(figures["baird-ridge"]["files"]) == set(map(str, tmp_path.iterdir()))
+    assert len(figures["baird-ridge"]["summary"]) == 18
