@@ -123,7 +123,7 @@ def _random_walk(name: str, features: Floats) -> Problem:
     rewards = np.zeros((6, 2))
     rewards[0, 0], rewards[4, 1] = -1, 1
     return Problem(
-        np.eye(6)[(states[:, None] + [-1, 1]) % 6],
+        np.eye(6)[np.add.outer(states, [-1, 1]) % 6],
         rewards,
         discount=1,
         features=np.pad(features / np.linalg.norm(features, axis=1, keepdims=True), [(0, 1), (0, 0)]),

@@ -8,7 +8,7 @@ from scipy.sparse.linalg import bicgstab, lgmres, splu
 from untriad.errors import InputError
 from untriad.problems.tables import Floats
 
-RESIDUAL = 1e-13  # relative to the largest entry of the solution
+RESIDUAL = 1e-13  # relative to the largest entry of the solution or the right side
 SMALL = 200  # up to this size a dense factorisation costs less than the calls of an iteration
 DENSE_SHARE = 0.03  # above this share of entries, a sparse factorisation fills in anyway
 NARROW = 1000  # the mean bandwidth up to which a sparse factorisation is sure to be affordable
@@ -29,44 +29,55 @@ class Solver:
         scale = np.abs(right).max(initial=0)
         if scale == 0:
             return np.zeros(len(right))
-        solution, operator = None, matrix.T if transposed else matrix
         with np.errstate(all="ignore"):
-            if len(right) > SMALL and not self._stalled:
-                solution = _iterate(operator, right / scale)
-                if solution is None and _fills_in(matrix):
-                    solution = _persist(operator, right / scale)
-                self._stalled = solution is None
-            if solution is None:
-                solution = _factorise(matrix, right / scale, transposed)
-            solution = solution * scale
+            solution = scale * self._solve(matrix, right / scale, transposed)
         if not np.isfinite(solution).all():
             raise InputError("The exact values are beyond floating point: rewards or episodes are far too large.")
         return solution
 
+    def _solve(self, matrix: sparse.csr_array, right: Floats, transposed: bool) -> Floats:
+        if len(right) > SMALL:
+            operator = matrix.T if transposed else matrix
+            if not self._stalled and (solution := _iterate(operator, right)) is not None:
+                return solution
+            self._stalled = not _fills_in(matrix)
+            if not self._stalled and (solution := _persist(operator, right)) is not None:
+                return solution
+        return _factorise(matrix, right, transposed)
+
+
+def _tolerance(solution: Floats) -> float:
+    return RESIDUAL * max(1.0, np.abs(solution).max())
+
 
 def _iterate(matrix: sparse.sparray, right: Floats) -> Floats | None:
     """BiCGSTAB, restarted from the true residual; None once that stops falling fast."""
-    solution, residual, size = np.zeros(len(right)), right, 1.0
-    while size > RESIDUAL * np.abs(solution).max():
-        solution = solution + size * bicgstab(matrix, residual / size, rtol=1e-7, maxiter=100)[0]
+    # It breaks down on a residual that is mostly zeros, as a start at zero would often give.
+    solution = np.random.default_rng(0).random(len(right)) / len(right)
+    scaling, before = sparse.diags_array(1 / matrix.diagonal()), np.inf
+    while True:
         residual = right - matrix @ solution
-        size, before = np.abs(residual).max(), size
-        if not size < max(before / 10, RESIDUAL * np.abs(solution).max()):
+        size = np.abs(residual).max()
+        if size <= _tolerance(solution):
+            return solution
+        if not size < before / 10:
             return None
-    return solution
+        solution = solution + size * bicgstab(matrix, residual / size, rtol=1e-7, maxiter=100, M=scaling)[0]
+        before = size
 
 
 def _persist(matrix: sparse.sparray, right: Floats) -> Floats | None:
     """GMRES, which costs more for each step but cannot break down; None once it stops gaining."""
-    solution, size = np.zeros(len(right)), np.linalg.norm(right)
+    solution, before = np.zeros(len(right)), np.inf
     while True:
-        solution = lgmres(matrix, right, solution, rtol=1e-16, maxiter=10)[0]
         residual = right - matrix @ solution
-        if np.abs(residual).max() <= RESIDUAL * np.abs(solution).max():
+        if np.abs(residual).max() <= _tolerance(solution):
             return solution
-        size, before = np.linalg.norm(residual), size
+        size = float(np.linalg.norm(residual))
         if not size < 0.99 * before:
             return None
+        solution = solution + size * lgmres(matrix, residual / size, rtol=1e-7, maxiter=30)[0]
+        before = size
 
 
 def _fills_in(matrix: sparse.csr_array) -> bool:

@@ -1,4 +1,7 @@
-"""Finding an optimal policy: discounted, at discount 1, and for average reward. `choice` is an action for each state."""
+"""Finding an optimal policy: discounted, at discount 1, and for average reward.
+
+`choice` holds an action for each state.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +15,7 @@ from untriad.problems.tables import Floats, Indices
 
 TIE = 1e-12  # relative differences below this are rounding; it must exceed the solver's residual
 ACCURACY = 1e-10  # the relative error bound at which sweeps may stop
-ROUNDS, SWEEPS = 40, 40  # of modified policy iteration, before exact evaluation takes over
+ROUNDS, SWEEPS = 100, 40  # of modified policy iteration, before exact evaluation takes over
 
 
 def one_hot(choice: Indices, actions: int) -> Floats:
@@ -45,16 +48,17 @@ def best_discounted(problem: Problem, discount: float) -> tuple[Floats, Indices]
             return q + shift, choice
         # While the policy still changes, a rough evaluation is enough.
         goal = allowed / horizon / 2
-        if not np.array_equal(rows, before):
+        settled = np.array_equal(rows, before)
+        if not settled:
             chain, paid = transitions[rows], rewards[rows]
-            goal = max(goal, (high - low) / 100)
+            chain *= discount
+            goal = max(goal, (high - low) / 30)
         values = best
-        for _ in range(SWEEPS // 2):
-            earlier = paid + chain @ (discount * values)
-            values = paid + chain @ (discount * earlier)
-            if (spread := np.ptp(values - earlier)) <= goal:
+        for sweep in range(1, SWEEPS + 1):
+            earlier, values = values, paid + chain @ values
+            if sweep % 4 == 0 and (spread := np.ptp(values - earlier)) <= goal:  # a test costs as much as a sweep
                 break
-        if spread > (high - low) / 2:
+        if settled and spread > (high - low) / 2:
             break
         q = backup(problem, values, discount)
     return _policy_iteration(problem, choice, discount)
@@ -77,7 +81,7 @@ def best_total(problem: Problem) -> tuple[Floats, Indices]:
 
 def best_average(problem: Problem) -> Indices:
     """Howard's multichain policy iteration: raise the gain if possible, or else the bias without losing gain."""
-    solve, seen = Solver(), set()
+    solve, seen = Solver(), set[int]()
     states, choice = np.arange(problem.n_states), problem.rewards.argmax(axis=1)
     while _is_new(choice, seen):
         gain, bias = LongRun(problem, one_hot(choice, problem.n_actions), solve).gain_and_bias()
@@ -91,7 +95,7 @@ def best_average(problem: Problem) -> Indices:
 
 
 def _policy_iteration(problem: Problem, choice: Indices, discount: float) -> tuple[Floats, Indices]:
-    solve, seen = Solver(), set()
+    solve, seen = Solver(), set[int]()
     while _is_new(choice, seen):
         values = returns(problem, one_hot(choice, problem.n_actions), discount, solve)
         q = ahead = backup(problem, values, discount)

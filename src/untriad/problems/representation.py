@@ -3,7 +3,7 @@
 Features are kept as a matrix with a row for each state or for each pair, or as None when they are tabular.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from untriad.problems import tables
 from untriad.problems.limits import within
 from untriad.problems.tables import PAIR, Floats
 
-Matrix = Floats | sparse.csr_array
+Matrix: TypeAlias = Floats | sparse.csr_array
 
 
 def read_features(value: Any, states: int, actions: int) -> Matrix:

@@ -31,9 +31,9 @@ def numbers(name: str, value: Any) -> Any:
             value = np.asarray(value)
         except ValueError as error:
             raise InputError(f"{name} must be a table of numbers whose rows have equal lengths.") from error
+        within("entries in one table", value.size)
     if value.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold only real numbers, without text or missing values.")
-    within("entries in one table", value.size)
     return value
 
 
@@ -62,6 +62,7 @@ def sparse_table(name: str, table: Any, rows: tuple[int, ...], column: str) -> s
     """A finite, canonical copy of a dense or sparse table. `rows` is (S,) or (S, A), and names a wrong entry."""
     if sparse.issparse(table):
         matrix = _checked_copy(name, table)
+        within("entries in one table", matrix.nnz)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
     else:
