@@ -12,6 +12,7 @@ import typer
 
 from untriad.cli import reproduce, simulate
 from untriad.cli.groups import flatten
+from untriad.cli.interrupts import no_lost_interrupts
 from untriad.cli.output import plain
 from untriad.errors import InputError
 
@@ -53,7 +54,8 @@ def _untriad(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with 2 on bad input, and (through Typer) with 130 on Ctrl-C."""
     try:
-        app(arguments, prog_name="untriad")
+        with no_lost_interrupts():
+            app(arguments, prog_name="untriad")
     except InputError as error:
         print(f"Error: {plain(error)}", file=sys.stderr)
         sys.exit(2)

@@ -1,0 +1,26 @@
+"""Making Ctrl-C count wherever it lands."""
+
+import _thread
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def no_lost_interrupts() -> Iterator[None]:
+    """Repeat a Ctrl-C that Python discards, as it does inside finalisers and in LLVM's callbacks while compiling."""
+    previous = sys.unraisablehook
+
+    def repeat(lost: "sys.UnraisableHookArgs") -> None:
+        if issubclass(lost.exc_type, KeyboardInterrupt):
+            # Raised from within this hook, it would be discarded again.
+            threading.Timer(0.01, _thread.interrupt_main).start()
+        else:
+            previous(lost)
+
+    sys.unraisablehook = repeat
+    try:
+        yield
+    finally:
+        sys.unraisablehook = previous

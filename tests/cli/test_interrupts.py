@@ -1,0 +1,21 @@
+import ctypes
+import signal
+import time
+
+import pytest
+
+from untriad.cli.interrupts import no_lost_interrupts
+
+
+def test_ctrl_c_inside_a_callback_from_c_still_stops_the_work():
+    def work():
+        ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), no_lost_interrupts():
+            work()
+    finally:
+        signal.signal(signal.SIGINT, previous)
