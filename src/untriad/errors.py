@@ -1,13 +1,19 @@
 """The one exception for bad input, and the checks that every door shares."""
 
 import difflib
+import importlib
 import math
 import numbers
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
     """Something that the user gave cannot be used. The message names the cause."""
+
+
+class MissingExtraError(InputError, ImportError):
+    """The request needs a library that is not installed. The message gives the command that installs it."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
@@ -38,3 +44,13 @@ def whole(name: str, value: object, low: int = 1, high: int = 2**62) -> int:
             return int(exact)
     wanted = f"of at least {low:,}" if high == 2**62 else f"from {low:,} to {high:,}"
     raise InputError(f"{name} must be a whole number {wanted}, not {value!r}.")
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a module that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"This needs {error.name}, which the {extra!r} extra brings. In untriad's folder, run: pip install '.[{extra}]'"
+        ) from None

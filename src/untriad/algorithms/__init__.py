@@ -10,7 +10,7 @@ from untriad.algorithms.paper import (
     QEvaluation,
     QLearning,
 )
-from untriad.algorithms.rule import Transition, Update
+from untriad.algorithms.rule import Transition, Update, update
 from untriad.algorithms.schedules import AUTO, Decay
 from untriad.algorithms.targets import Periodic, Polyak
 
@@ -31,4 +31,5 @@ __all__ = [
     "Transition",
     "Update",
     "make_algorithm",
+    "update",
 ]

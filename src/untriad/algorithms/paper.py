@@ -3,22 +3,22 @@
 from dataclasses import dataclass
 
 from untriad.algorithms.base import Algorithm, Control
-from untriad.algorithms.rule import Transition, Update
+from untriad.algorithms.rule import Transition, Update, update
 
 
 def discounted(t: Transition) -> Update:
     error = t.reward + t.discount * t.next_target_value - t.value
-    return Update(x=t.rho * error)
+    return update(x=t.rho * error)
 
 
 def differential(t: Transition) -> Update:
     goal = t.reward + t.discount * t.next_target_value
-    return Update(x=goal - t.target_reward_rate - t.value, reward_rate=goal - t.target_value - t.reward_rate)
+    return update(x=goal - t.target_reward_rate - t.value, reward_rate=goal - t.target_value - t.reward_rate)
 
 
 def gradient(t: Transition) -> Update:
     error = t.reward + t.discount * t.next_value - t.value
-    return Update(x=t.aux_value, next_x=-t.discount * t.aux_value, aux=error - t.aux_value)
+    return update(x=t.aux_value, next_x=-t.discount * t.aux_value, aux=error - t.aux_value)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,6 @@ The engine compiles the rule into its kernels, which do all the vector work. A p
 the rule ignores is never computed, and a coefficient that it leaves out costs nothing.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -21,20 +20,37 @@ class Transition(NamedTuple):
     rho: float  # importance ratio; 1 for action values
     reward_rate: float  # r̄
     target_reward_rate: float  # θʳ
-    memory: tuple[float, float]  # what the last update carried over; zeros at first
+    memory: float  # what the last update carried over; 0 at first
+    second_memory: float
     ends: bool  # the episode is terminated or truncated here
     rate_step_size: float  # the step size of r̄, for a rule that learns other scalars in `memory`
 
 
 class Update(NamedTuple):
-    """Coefficients of one step. The engine applies the step sizes and the penalty."""
+    """Coefficients of one step. Make one with `update`."""
 
-    x: float = 0.0  # w += α·(this·x + next_x·x̄')
-    next_x: float = 0.0
-    aux: float = 0.0  # u += α·(this·x − aux_decay·u)
-    aux_decay: float = 0.0
-    reward_rate: float = 0.0  # r̄ += α·this
-    memory: tuple[float, float] = (0.0, 0.0)
+    x: float
+    next_x: float
+    aux: float
+    aux_decay: float
+    reward_rate: float
+    memory: float
+    second_memory: float
 
 
-Rule = Callable[[Transition], Update]
+def update(
+    x: float = 0.0,
+    next_x: float = 0.0,
+    aux: float = 0.0,
+    aux_decay: float = 0.0,
+    reward_rate: float = 0.0,
+    memory: float = 0.0,
+    second_memory: float = 0.0,
+) -> Update:
+    """`w += α(x·x + next_x·x̄')`; `u += α(aux·x − aux_decay·u)`; `r̄ += α·reward_rate`.
+
+    The engine applies the step sizes and the penalty, and carries both memories to the next step.
+    """
+    return Update(
+        float(x), float(next_x), float(aux), float(aux_decay), float(reward_rate), float(memory), float(second_memory)
+    )

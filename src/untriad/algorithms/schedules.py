@@ -13,7 +13,7 @@ AUTO: Final = "auto"
 class Decay:
     """`start / (1 + t / delay) ** power` at step t, counted from 0.
 
-    The value is refreshed once t has grown by a sixteenth, and at least every 512 steps.
+    The value is refreshed once t has grown by a sixteenth, and at least every 1,024 steps.
     A power in (0.5, 1] gives the infinite sum and finite sum of squares that the theory asks for.
     """
 

@@ -1,0 +1,142 @@
+"""Compiling kernels from parts, with a disk cache that cannot go stale.
+
+Numba keys its cache on a function's name and its own file's date, so it would keep running an old rule or
+helper after that one's file was edited. Here every kernel is compiled under a name that holds a hash of all
+the code and constants that it can reach.
+"""
+
+import hashlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from functools import wraps
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so reference counting (_nrt) is pure cost. Of fastmath they take only fused
+# multiply-add: the rest would remove the checks for NaN.
+_OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_kernels: dict[str, "Kernel"] = {}
+_lock = threading.Lock()
+
+
+def inline(function: Function) -> Function:
+    """A part of a kernel's hot loop."""
+    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+
+
+class Kernel:
+    """A function that is compiled, or loaded from the cache, for the types of its arguments."""
+
+    def __init__(self, function: FunctionType) -> None:
+        try:
+            self.dispatcher = numba.njit(function, cache=True, **_OPTIONS)
+        except RuntimeError:  # no folder is writable
+            self.dispatcher = numba.njit(function, **_OPTIONS)
+
+    def entry(self, *arguments: Any) -> Callable[..., Any]:
+        """The compiled code for arguments of these very types. It skips Numba's dispatch, which outlasts a step."""
+        return self.dispatcher.compile(tuple(_writable(numba.typeof(each)) for each in arguments))
+
+
+def lazily(template: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel without parts, whose callers always pass the same types."""
+    entry: Callable[..., Any] | None = None
+
+    @wraps(template)
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        entry = entry or bind(template).entry(*arguments)
+        return entry(*arguments)
+
+    return call
+
+
+def _writable(kind: Any) -> Any:
+    """Read-only inputs, which kernels never write to, need no kernel of their own."""
+    if isinstance(kind, numba.types.BaseNamedTuple):
+        return numba.types.BaseTuple.from_types([_writable(each) for each in kind], kind.instance_class)
+    return kind.copy(readonly=False) if isinstance(kind, numba.types.Array) else kind
+
+
+def bind(template: Callable[..., Any], **parts: Any) -> Kernel:
+    """`template` compiled, with `parts` in place of the globals of those names.
+
+    The plain functions that it calls are inlined. Those from its own module see the parts too.
+    """
+    digest = fingerprint(template, parts)
+    with _lock:
+        if digest not in _kernels:
+            _kernels[digest] = Kernel(_specialise(template, {template.__module__: parts}, digest, {}))
+        return _kernels[digest]
+
+
+def fingerprint(template: Callable[..., Any], parts: dict[str, Any]) -> str:
+    """A hash of the loaded bytecode of a template and its parts, and of every function and value they refer to."""
+    # A part that is a module is reached through the names that the template's module uses.
+    siblings = [f for f in vars(sys.modules[template.__module__]).values() if isinstance(f, FunctionType)]
+    names = frozenset(name for function in siblings for name in _names(function))
+    pieces = [repr(sorted(_OPTIONS.items())), *_describe((template, *sorted(parts.items())), set(), names)]
+    return hashlib.sha256("\0".join(pieces).encode()).hexdigest()[:24]
+
+
+def _specialise(function: Any, parts: dict[str, dict[str, Any]], digest: str, done: dict[object, Any]) -> FunctionType:
+    scope = function.__globals__ | parts.get(function.__module__, {})
+    for name in sorted(_names(function) & scope.keys()):
+        called = scope[name]
+        if isinstance(called, FunctionType):
+            if called not in done:
+                done[called] = None  # ends a recursion, which Numba then refuses by name
+                done[called] = inline(_specialise(called, parts, digest, done))
+            scope[name] = done[called]
+    clone = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+    clone.__qualname__ = f"{function.__name__}_{digest}"
+    return clone
+
+
+def _describe(value: Any, seen: set[object], names: frozenset[str]) -> Iterator[str]:
+    """`names` are those that the enclosing function uses: the attributes of a module that matter."""
+    if isinstance(value, ModuleType):
+        yield value.__name__
+        if value.__name__.partition(".")[0] not in ("math", "numpy", "numba", "llvmlite") and (value, names) not in seen:
+            seen.add((value, names))
+            for name in sorted(names & vars(value).keys()):
+                yield from _describe(vars(value)[name], seen, names)
+    elif isinstance(function := getattr(value, "py_func", getattr(value, "_defn", value)), FunctionType):
+        yield function.__code__.co_name
+        if function not in seen:
+            seen.add(function)
+            used = _names(function)
+            for code in _codes(function.__code__):
+                constants = [c for c in code.co_consts if not isinstance(c, CodeType)]
+                yield repr((code.co_code, code.co_names, code.co_varnames, constants))
+            scope = function.__globals__
+            closed = [cell.cell_contents for cell in function.__closure__ or ()]
+            for item in [*(scope[name] for name in sorted(used & scope.keys())), *closed, function.__defaults__]:
+                yield from _describe(item, seen, used)
+    elif isinstance(value, np.ndarray):
+        yield repr((value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()))
+    elif isinstance(value, type) and hasattr(value, "_fields"):
+        yield repr((value.__name__, vars(value)["_fields"], value.__module__))
+    elif isinstance(value, tuple):
+        yield f"tuple of {len(value)}"
+        for item in value:
+            yield from _describe(item, seen, names)
+    else:
+        yield repr(value)
+
+
+def _names(function: FunctionType) -> frozenset[str]:
+    return frozenset(name for code in _codes(function.__code__) for name in code.co_names)
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)

@@ -1,0 +1,122 @@
+"""The source that samples a finite problem, by Walker's alias method: O(1) a step, whatever its size."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad.engine.binding import inline, lazily
+from untriad.engine.lanes import pointer
+from untriad.engine.randomness import random_bits
+from untriad.engine.state import Floats, Run, Step
+
+OUTCOME = np.dtype(
+    [
+        ("threshold", np.uint32),  # the chance, of 2³², that this cell stands for itself and not for its alias
+        ("alias", np.uint32),
+        ("row", np.uint32),
+        ("next_state", np.uint32),
+        ("reward", float),
+        ("rho", float),
+    ]
+)
+CARRY_ON, REDRAW, END, RESTART = 0, 1, 2, 3
+_HALF = np.uint64(32)
+
+
+class Chain(NamedTuple):
+    """Lotteries over outcomes: lottery k holds `outcomes[starts[k]:starts[k + 1]]`.
+
+    Lottery s is a step from state s under the fixed behavior. If behavior follows the target weights, lottery
+    S + s·A + a is a step with action a. The last two draw a state: for a new step, and for a new episode.
+    """
+
+    starts: NDArray[np.uint32]
+    outcomes: NDArray[np.void]
+    # What entering a state does. REDRAW: the next step starts elsewhere. END: so does it, and nothing is
+    # bootstrapped. RESTART: an episode's first state stands in for this one.
+    arrivals: NDArray[np.uint8]
+    n_actions: int
+    n_next: int  # rows of next features for each state
+    independent: bool  # every step starts from a newly drawn state
+    next_rows: tuple[int, ...]  # see `unrolled`
+
+
+def add_aliases(starts: NDArray[np.uint32], outcomes: NDArray[np.void], weights: Floats) -> None:
+    """Fill in the thresholds and aliases, so that each lottery draws in proportion to `weights`."""
+    _build_aliases(starts, outcomes, weights.copy(), np.empty(np.diff(starts).max(), np.int64))
+
+
+@lazily
+def _build_aliases(starts: NDArray[np.uint32], outcomes: Any, mass: Floats, work: NDArray[np.int64]) -> None:
+    """Vose's method. `work` holds the light cells from its front, and the heavy ones from its back."""
+    for lottery in range(len(starts) - 1):
+        first, count = np.int64(starts[lottery]), np.int64(starts[lottery + 1]) - np.int64(starts[lottery])
+        whole = 0.0
+        for k in range(first, first + count):
+            whole += mass[k]
+        light, heavy = 0, count
+        for k in range(first, first + count):
+            mass[k] *= count / whole
+            outcomes[k].alias = k
+            if mass[k] < 1.0:
+                work[light] = k
+                light += 1
+            else:
+                heavy -= 1
+                work[heavy] = k
+        while light > 0 and heavy < count:
+            small, large = work[light - 1], work[heavy]
+            outcomes[small].threshold = mass[small] * 2.0**32
+            outcomes[small].alias = large
+            mass[large] = (mass[large] + mass[small]) - 1.0
+            if mass[large] < 1.0:
+                work[light - 1] = large
+                heavy += 1
+            else:
+                light -= 1
+
+
+@inline
+def _play(run: Run, chain: Chain, lottery: int) -> Any:
+    starts, bits = pointer(chain.starts), random_bits(run)
+    first = np.uint64(starts[lottery])
+    cell = first + ((bits >> _HALF) * (np.uint64(starts[lottery + 1]) - first) >> _HALF)
+    alias = np.uint64(chain.outcomes[cell].alias)
+    # Arithmetic, because a branch here would be mispredicted half of the time.
+    own = np.uint64((np.int64(np.uint32(bits)) - np.int64(chain.outcomes[cell].threshold)) >> 63)
+    return chain.outcomes[alias ^ ((alias ^ cell) & own)]
+
+
+@inline
+def count_next(chain: Chain) -> int:
+    return len(chain.next_rows) if len(chain.next_rows) else chain.n_next
+
+
+@inline
+def begin(run: Run, chain: Chain) -> None:
+    if run.steps == 0:
+        run.state = _play(run, chain, len(chain.starts) - 3).next_state
+
+
+@inline
+def draw(run: Run, chain: Chain, action: int) -> Step:
+    """One step with this action, or with one of the fixed behavior's if it is negative."""
+    lottery = run.state if action < 0 else len(chain.arrivals) + run.state * chain.n_actions + action
+    outcome = _play(run, chain, lottery)
+    run.state = after = np.int64(outcome.next_state)
+    arrival, discount, ends = pointer(chain.arrivals)[after], run.discount, False
+    if arrival != CARRY_ON:
+        if arrival == RESTART:
+            run.state = after = np.int64(_play(run, chain, len(chain.starts) - 2).next_state)
+        if arrival == END:
+            discount = 0.0
+        if arrival == END or chain.independent:
+            run.state = np.int64(_play(run, chain, len(chain.starts) - 3).next_state)
+            ends = True
+    return Step(np.int64(outcome.row), after * count_next(chain), outcome.reward, discount, outcome.rho, ends, False)
+
+
+@inline
+def allowed(chain: Chain, row: int) -> bool:
+    return True

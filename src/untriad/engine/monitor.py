@@ -1,0 +1,50 @@
+"""The record of a run's recent past: windows of steps, each a fifth longer than all before it together.
+
+The five windows span a little more than the last half of the run. Their snapshots give the averaged
+iterate, and the size of their predictions shows growth.
+"""
+
+import math
+
+from untriad.engine.binding import inline
+from untriad.engine.lanes import rarely
+from untriad.engine.state import WINDOWS, Run
+
+_WIDENING = 1.2
+_LONGEST_TICK = 1024
+
+
+@inline
+def tick(run: Run) -> None:
+    """Bring the record up to date, and set the time of the next tick."""
+    rarely()
+    speed = run.step_size * run.peak_size
+    run.sweeps += (run.steps - run.last_tick) * (min(speed, run.target_rate) if run.target_rate > 0.0 else speed)
+    run.window_energy[run.window] += run.energy
+    run.window_steps[run.window] += run.steps - run.last_tick
+    run.energy, run.last_tick = 0.0, run.steps
+    run.growing = _growing(run)
+    if run.steps >= _WIDENING * run.window_start:
+        run.window, run.window_start = (run.window + 1) % WINDOWS, run.steps
+        run.window_energy[run.window] = run.window_steps[run.window] = run.window_snapshots[run.window] = 0.0
+    run.next_tick = run.steps + min(1 + run.steps // 16, _LONGEST_TICK)
+
+
+@inline
+def _level(run: Run, newest: int, oldest: int) -> float:
+    """The root-mean-square prediction over the windows of these ages."""
+    energy = steps = 0.0
+    for age in range(newest, oldest + 1):
+        energy += run.window_energy[(run.window - age) % WINDOWS]
+        steps += run.window_steps[(run.window - age) % WINDOWS]
+    return math.sqrt(energy / max(steps, 1.0))
+
+
+@inline
+def _growing(run: Run) -> bool:
+    """Whether predictions are beyond what a table could have reached from the same start, and still rising."""
+    horizon = 1.0 / (1.0 - run.discount) if run.discount < 1.0 else 2.0 * (1.0 + run.sweeps)
+    reachable = max(run.peak_reward * horizon, run.peak_initial * math.sqrt(run.mean_size))
+    first, second, third, last = _level(run, 4, 4), _level(run, 3, 3), _level(run, 2, 2), _level(run, 0, 1)
+    steady = first < second < third < last and last > 1.05 * first and last - third > 0.7 * (second - first)
+    return last > reachable and (steady or last > 2.0 * max(first, reachable))

@@ -1,0 +1,34 @@
+"""Random numbers inside the compiled loop: Wang Yi's wyrand, one stream for each run."""
+
+import hashlib
+
+import numpy as np
+
+from untriad.engine.binding import inline
+from untriad.engine.lanes import folded_product
+from untriad.engine.state import Run
+
+_STRIDE, _MASK = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)
+
+
+def stream_of(seed: int) -> int:
+    """A starting point that is far from every other seed's."""
+    return int.from_bytes(hashlib.blake2b(seed.to_bytes(8), digest_size=8).digest())
+
+
+@inline
+def random_bits(run: Run) -> np.uint64:
+    run.random += _STRIDE
+    return folded_product(run.random, run.random ^ _MASK)
+
+
+@inline
+def uniform(run: Run) -> float:
+    return np.int64(random_bits(run) >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+
+
+@inline
+def hashed(run: Run, count: int) -> np.uint64:
+    """The bits at a place in a second stream of the run's, without drawing from it."""
+    place = run.salt + np.uint64(count) * _STRIDE
+    return folded_product(place ^ _MASK, place ^ _STRIDE)

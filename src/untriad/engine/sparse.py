@@ -1,0 +1,221 @@
+"""The sparse store: a step costs O(non-zeros), with the ridge and both projections.
+
+Those only rescale and mix whole vectors. So w = a·U, θ = b·V + c·U and u = e·H, and they change only the
+scalars. Adding Δ to U[j] adds −(c/b)·Δ to V[j], which leaves θ as it was. U[j] and V[j] lie side by side,
+and H follows. The indices at which V is not 0 are listed, so that folding b back in, and a periodic copy,
+touch only those.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad.engine.binding import inline
+from untriad.engine.lanes import lane, load_pair, opaque, pair, plus, pointer, rarely, store, times, total
+from untriad.engine.state import TINY, WEIGHTS, Change, Floats, Memory, Pointer, Products, Run, unrolled
+
+_MOST_UNROLLED = 2
+_SPARE = 32  # indices past the last, for padding: a real one would make steps wait for each other
+_LEAST_SCALE = 1e-100
+_MOST_LAG = 1e4  # of c over a: adding to U loses this factor of θ's precision
+
+
+class Rows(NamedTuple):
+    """A CSR matrix. An index may stand in a row more than once."""
+
+    starts: NDArray[np.uint32]
+    indices: NDArray[np.uint32]
+    values: Floats
+    squares: Floats  # ‖x‖² of each row
+    entries: tuple[int, ...] = ()  # in every row, if they all have as many; see `unrolled`
+
+    def cut(self, part: slice) -> "Rows":
+        return Rows(self.starts[part.start : part.stop + 1], self.indices, self.values, self.squares[part])
+
+
+NO_ROWS = Rows(np.zeros(1, np.uint32), np.empty(0, np.uint32), np.empty(0), np.empty(0))
+
+
+def table(rows: Rows, size: int) -> Rows:
+    """Rows that will be read many times. Short ones get equal lengths, from entries of 0."""
+    lengths = np.diff(rows.starts).astype(np.int64)
+    entries = unrolled(int(lengths.max()), _MOST_UNROLLED)
+    if not entries:
+        return rows
+    places = np.arange(len(entries))
+    sources = np.minimum(rows.starts[:-1, None] + places, len(rows.values) - 1)
+    spares = size + np.arange(len(lengths))[:, None] % _SPARE
+    indices = np.where(places < lengths[:, None], rows.indices[sources], spares)
+    values = np.where(places < lengths[:, None], rows.values[sources], 0.0)
+    return Rows(rows.starts, indices.astype(np.uint32).ravel(), values.ravel(), rows.squares, entries)
+
+
+class Store(NamedTuple):
+    vectors: Pointer
+    changed: Pointer
+    listed: Pointer
+
+
+def length(size: int) -> int:
+    return 3 * (size + _SPARE)
+
+
+def lay_out(memory: Floats, w: Floats, theta: Floats, u: Floats) -> None:
+    """Write the vectors of a batch, one row for each run, for a = b = c = e = 1."""
+    end = 2 * w.shape[1]
+    memory[:, :end:2], memory[:, 1:end:2], memory[:, end + 2 * _SPARE : -_SPARE] = w, theta - w, u
+
+
+def gather(run: Run, memory: Floats) -> Floats:
+    """The rows w, θ and u of one run."""
+    size = run["size"]
+    u, v = memory[: 2 * size].reshape(size, 2).T
+    return np.stack([run["a"] * u, run["b"] * v + run["c"] * u, run["e"] * memory[2 * (size + _SPARE) : -_SPARE]])
+
+
+@inline
+def open_store(run: Run, memory: Memory, index: int) -> Store:
+    return Store(pointer(memory.vectors[index]), pointer(memory.changed[index]), pointer(memory.listed[index]))
+
+
+@inline
+def _span(rows: Rows, row: int) -> tuple[int, int]:
+    """Where a row starts, and how many entries it has."""
+    if len(rows.entries):
+        return row * len(rows.entries), len(rows.entries)
+    starts = pointer(rows.starts)
+    return np.int64(starts[row]), np.int64(starts[row + 1]) - np.int64(starts[row])  # type: ignore[return-value]
+
+
+@inline
+def _entry(rows: Rows, k: int) -> tuple[int, float]:
+    return np.int64(pointer(rows.indices)[k]), pointer(rows.values)[k]  # type: ignore[return-value]
+
+
+@inline
+def products(run: Run, at: Store, rows: Rows, row: int, ahead: bool) -> Products:
+    (first, count), k = _span(rows, row), 0
+    uv, h = pair(-0.0, -0.0), 0.0
+    while k < count:
+        j, x = _entry(rows, first + k)
+        uv = plus(uv, times(x, load_pair(at.vectors, 2 * j)))
+        h += x * at.vectors[2 * (run.size + _SPARE) + j]
+        k = k + 1 if len(rows.entries) else opaque(k + 1)
+    return Products(run.a * lane(uv, 0), total(times(pair(run.c, run.b), uv)), run.e * h, pointer(rows.squares)[row])
+
+
+@inline
+def move(run: Run, at: Store, change: Change, rows: Rows, row: int, ahead: bool) -> None:
+    keep, pull, shrink, gain, tied = change
+    a, b = shrink * run.a, keep * run.b
+    c = a if tied else keep * run.c + pull * run.a
+    run.a, run.b, run.c = a, b, c
+    if not (c < _MOST_LAG * a and a * b > _LEAST_SCALE):
+        _rescale(run, at)
+        a, b, c = run.a, run.b, run.c
+    if run.n_changed < run.size and not tied:
+        _list_row(run, at, rows, row)
+    direction = times(1.0 / (a * b), pair(b, 0.0 if tied else -c))
+    (first, count), k = _span(rows, row), 0
+    while k < count:
+        j, x = _entry(rows, first + k)
+        store(at.vectors, 2 * j, plus(load_pair(at.vectors, 2 * j), times(gain, times(x, direction))))
+        k = k + 1 if len(rows.entries) else opaque(k + 1)
+
+
+@inline
+def _list_row(run: Run, at: Store, rows: Rows, row: int) -> None:
+    (first, count), k = _span(rows, row), 0
+    while k < count:
+        j, x = _entry(rows, first + k)
+        if at.vectors[2 * j + 1] == 0.0 and x != 0.0:
+            _list(run, at, j)
+        k = k + 1 if len(rows.entries) else opaque(k + 1)
+
+
+@inline
+def move_aux(run: Run, at: Store, shrink: float, gain: float, rows: Rows, row: int) -> None:
+    """`u ← shrink·u + gain·x`."""
+    if shrink != 1.0:
+        run.e *= shrink
+        if not run.e > _LEAST_SCALE:
+            _fold_e(run, at)
+    to_h = gain * (1.0 / run.e)
+    (first, count), k = _span(rows, row), 0
+    while k < count:
+        j, x = _entry(rows, first + k)
+        at.vectors[2 * (run.size + _SPARE) + j] += to_h * x
+        k = k + 1 if len(rows.entries) else opaque(k + 1)
+
+
+@inline
+def copy_to_target(run: Run, at: Store) -> None:
+    run.b, run.c = 0.0, run.a
+    _fold_b(run, at)
+
+
+@inline
+def read(run: Run, at: Store, which: int, j: int) -> float:
+    """Entry j of w or θ."""
+    u = at.vectors[2 * j]
+    return run.a * u if which == WEIGHTS else run.b * at.vectors[2 * j + 1] + run.c * u
+
+
+@inline
+def _list(run: Run, at: Store, j: int) -> None:
+    if not at.listed[j]:
+        at.listed[j] = np.uint8(1)
+        at.changed[run.n_changed] = np.uint32(j)
+        run.n_changed += 1
+
+
+@inline
+def _flushed(value: float) -> float:
+    return 0.0 if abs(value) < TINY else value
+
+
+@inline
+def _rescale(run: Run, at: Store) -> None:
+    rarely()
+    if run.c < _MOST_LAG * run.a and run.a * run.a > _LEAST_SCALE:
+        _fold_b(run, at)
+    else:
+        tidy(run, at)
+
+
+@inline
+def _fold_b(run: Run, at: Store) -> None:
+    rarely()
+    count, run.n_changed = run.n_changed, 0
+    for k in range(count):
+        j = np.int64(at.changed[k])
+        at.listed[j] = np.uint8(0)
+        at.vectors[2 * j + 1] = _flushed(run.b * at.vectors[2 * j + 1])
+        if at.vectors[2 * j + 1] != 0.0:
+            _list(run, at, j)
+    run.b = 1.0
+
+
+@inline
+def _fold_e(run: Run, at: Store) -> None:
+    rarely()
+    for j in range(2 * (run.size + _SPARE), 3 * (run.size + _SPARE)):
+        at.vectors[j] = _flushed(run.e * at.vectors[j])
+    run.e = 1.0
+
+
+@inline
+def tidy(run: Run, at: Store) -> None:
+    """Fold all the scalars back in, in O(d)."""
+    rarely()
+    a, b, lag = run.a, run.b, run.c - run.a
+    for j in range(run.size):
+        u = at.vectors[2 * j]
+        at.vectors[2 * j] = _flushed(a * u)
+        at.vectors[2 * j + 1] = _flushed(b * at.vectors[2 * j + 1] + lag * u)
+        if lag != 0.0 and at.vectors[2 * j + 1] != 0.0:
+            _list(run, at, j)
+    run.a = run.b = run.c = 1.0
+    if run.has_aux:
+        _fold_e(run, at)

@@ -1,0 +1,66 @@
+"""Judging a batch of runs at its end: converged, unsettled or diverged."""
+
+from typing import Any
+
+import numpy as np
+
+from untriad.engine.batch import Batch
+from untriad.engine.state import WINDOWS, Floats
+
+_STILL = 0.02  # movement between the halves of the recent past, as a share of the predictions' size
+_JITTER = 0.1  # the same for the noise of a last iterate
+_VANISHED = 1e-3  # predictions below this share of the initial ones count as 0
+_PINNED = 0.01  # the share of the predictions that a ball may cut off
+
+
+def judge(batch: Batch, estimates: Floats, probes: Any, shares: Floats) -> list[str]:
+    """The status of each run, from its predictions on the rows of `probes`, which count by `shares`."""
+    runs = batch.runs
+
+    def size(stacked: Floats, *, centred: bool = batch.algorithm.differential) -> Floats:
+        values = probes @ stacked[:, :-1].T
+        if centred:  # differential values may drift by a constant
+            values = values - shares @ values
+        return np.sqrt(shares @ values**2 + stacked[:, -1] ** 2)
+
+    with np.errstate(all="ignore"):  # a run that blew up has no finite size, and a short one no snapshots
+        initial = np.append(batch.initial, 0.0)[None]
+        recent, earlier = _mean_snapshot(batch, range(3)), _mean_snapshot(batch, range(3, WINDOWS))
+        floor = _VANISHED * size(initial)
+        scale = np.maximum(size(recent), floor)
+        movement, jitter = size(recent - earlier), size(estimates - recent)
+        # Steps that are too small to get anywhere move little too, so the distance covered also counts.
+        still = movement <= _STILL * np.minimum(scale, np.maximum(size(recent - initial), 1e-12 * scale))
+        noisy = (movement < jitter) & ~runs["averaged"]
+        settled = (still | noisy) & (jitter <= _JITTER * scale)
+
+        radius = np.minimum(runs["inner_radius"], runs["outer_radius"])
+        cut = np.maximum(1 - radius / np.linalg.norm(estimates, axis=1), 0)
+        whole = size(estimates, centred=False)
+        # A ball that only trims what the features cannot see is harmless: the predictions still fall to 0.
+        falling = size(recent, centred=False) < 0.9 * size(earlier, centred=False)
+        pinned = (cut > _PINNED) & (whole > floor) & ~falling
+        touching = (cut > 0) & (whole > floor)
+    diverged = runs["stopped"] | pinned | runs["growing"] & ~still
+    return np.where(diverged, "diverged", np.where(settled & ~touching, "converged", "unsettled")).tolist()
+
+
+def _mean_snapshot(batch: Batch, ages: range) -> Floats:
+    total, count = np.zeros(batch.memory.sums[:, 0].shape), np.zeros((len(batch.runs), 1))
+    everyone = np.arange(len(batch.runs))
+    for age in ages:
+        window = (batch.runs["window"] - age) % WINDOWS
+        taken = batch.runs["window_snapshots"][everyone, window, None]
+        if taken.any():
+            total += np.where(taken > 0, batch.memory.sums[everyone, window], 0)
+            count += taken
+    return total / count
+
+
+def settings_used(batch: Batch, index: int) -> dict[str, float | bool | None]:
+    """What was in force at the end of a run; None for what it does not have."""
+    run = batch.runs[index]
+    numbers = {name: float(run[name]) for name in ("step_size", "target_rate", "inner_radius", "outer_radius")}
+    return {name: value if 0 < value < np.inf else None for name, value in numbers.items()} | {
+        "averaged": bool(run["averaged"])
+    }

@@ -1,0 +1,141 @@
+"""The learner for your own loop."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array, issparse, vstack
+
+from untriad.algorithms import Algorithm, make_algorithm
+from untriad.engine import dense, sparse
+from untriad.engine.batch import Batch, Scales, configure
+from untriad.engine.state import TARGET, Floats
+from untriad.engine.status import judge, settings_used
+from untriad.engine.stream import NO_STREAM
+from untriad.errors import InputError, number, whole
+from untriad.learner.transitions import Transitions
+
+MAX_FEATURES = 2**27
+_PROBES = 64  # rows kept from each of as many updates, on which the status is judged
+_NO_ESTIMATE = np.empty((0, 0, 0))
+
+
+class Learner:
+    """Runs an algorithm on transitions that you supply as features, dense or `scipy.sparse`.
+
+    >>> learner = Learner("q-evaluation", n_features=1, discount=0.5)
+    >>> learner.update(np.ones((10_000, 1)), np.ones(10_000), np.ones((10_000, 1)))
+    >>> learner.weights.round(2), learner.status
+    (array([2.]), 'converged')
+
+    How the transitions are split over calls of `update` makes no difference. `seed` breaks greedy ties.
+    """
+
+    def __init__(
+        self,
+        algorithm: Algorithm | str,
+        n_features: int,
+        discount: float | None = None,
+        *,
+        initial_weights: ArrayLike | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.algorithm = make_algorithm(algorithm)
+        self.n_features = whole("n_features", n_features, high=MAX_FEATURES)
+        if discount is None and not self.algorithm.differential:
+            raise InputError(f"{self.algorithm.name} needs a discount.")
+        self.discount = 1.0 if self.algorithm.differential else number("discount", discount, high=1)
+        initial = np.zeros(self.n_features) if initial_weights is None else self._vector(initial_weights)
+        run = configure(self.algorithm, self.discount, initial, Scales())
+        self._batch = Batch(self.algorithm, run.reshape(1), [whole("seed", seed, low=0)], initial, dense)
+        self._scratch = np.zeros(self.n_features)
+        self._probes: deque[Any] = deque(maxlen=_PROBES)
+        self._next_probe = 0
+
+    def _vector(self, weights: ArrayLike) -> Floats:
+        try:
+            vector = np.array(weights, float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"initial_weights must be numbers: {error}") from None
+        if vector.shape != (self.n_features,):
+            raise InputError(f"initial_weights must have shape ({self.n_features},), not {vector.shape}.")
+        if not np.abs(vector).max() < 1e100:
+            raise InputError("initial_weights must be finite, and below 1e100.")
+        return vector
+
+    def update(
+        self,
+        x: Any,
+        rewards: ArrayLike,
+        next_x: Any,
+        *,
+        terminated: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        rho: ArrayLike | None = None,
+    ) -> None:
+        """Learn from n transitions, in order. Bad input raises `InputError` and changes nothing.
+
+        x: n×d features, or d for one transition.
+        next_x: in evaluation n×d, the next features averaged under the policy. In control n×A×d, or n·A sparse rows.
+        terminated: nothing is bootstrapped from these steps. truncated: the episode was cut off, and it is.
+        mask: n×A, the next actions that are allowed. A state that allows none is terminal.
+        rho: importance ratios, for algorithms that learn state values.
+        """
+        given = Transitions(self.algorithm, self._scratch, x, rewards, next_x, terminated, truncated, mask, rho)
+        batch, first = self._batch, self.steps
+        batch.use(sparse if given.sparse else dense)
+        before = None if given.sparse else batch.checkpoint()
+        for stream, rows, next_rows in given.pieces(first):
+            batch.advance(stream, rows, next_rows, np.array([stream.first_step + len(stream.rewards)]), _NO_ESTIMATE)
+        if before is not None and batch.runs["stopped"][0]:
+            try:
+                given.check_values()
+            except InputError:
+                batch.restore(before)
+                raise
+        if first + given.count > self._next_probe and given.count:
+            self._probes.append(given.x[:: -(-given.count // _PROBES)].astype(float, copy=True))
+            self._next_probe = (first + given.count) * (_PROBES + 1) // _PROBES
+
+    @property
+    def steps(self) -> int:
+        """Transitions learned from. A run that blew up learns from no more."""
+        return int(self._batch.runs["steps"][0])
+
+    @property
+    def weights(self) -> Floats:
+        """A copy of w: the last iterate, or with automatic steps the average over about the last half of the run."""
+        return self._estimate()[0, :-1]
+
+    @property
+    def target_weights(self) -> Floats:
+        """A copy of θ. Act on these, for behavior that follows the target network."""
+        return self._batch.vectors(0)[TARGET]
+
+    @property
+    def reward_rate(self) -> float | None:
+        return float(self._estimate()[0, -1]) if self.algorithm.differential else None
+
+    @property
+    def ridge(self) -> float:
+        return float(self._batch.runs["ridge"][0])
+
+    @property
+    def settings(self) -> dict[str, float | bool | None]:
+        """The step size, target rate and radii now in force, and whether iterates are averaged."""
+        return settings_used(self._batch, 0)
+
+    @property
+    def status(self) -> str:
+        """`converged`, `unsettled` or `diverged`, judged on a sample of the rows seen."""
+        if not self._probes:
+            return "unsettled"
+        probes = vstack([csr_array(p) for p in self._probes]) if any(map(issparse, self._probes)) else np.vstack(self._probes)
+        return judge(self._batch, self._estimate(), probes, np.full(probes.shape[0], 1 / probes.shape[0]))[0]
+
+    def _estimate(self) -> Floats:
+        out, rows = np.empty((1, 1, self.n_features + 1)), self._batch.store.NO_ROWS
+        self._batch.advance(NO_STREAM, rows, rows, np.zeros(1, np.int64), out)
+        return out[0]
