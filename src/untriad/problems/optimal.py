@@ -14,8 +14,8 @@ from untriad.problems.representation import Matrix, under
 from untriad.problems.tables import Floats, Indices
 
 TIE = 1e-12  # relative differences below this are rounding; it must exceed the solver's residual
-ACCURACY = 1e-10  # the relative error bound at which sweeps may stop
-ROUNDS, SWEEPS = 100, 40  # of modified policy iteration, before exact evaluation takes over
+ACCURACY = 1e-10  # the relative error bound at which a search may stop
+ROUNDS, SWEEPS = 200, 16  # of modified policy iteration, before exact evaluation takes over
 
 
 def one_hot(choice: Indices, actions: int) -> Floats:
@@ -53,12 +53,8 @@ def best_discounted(problem: Problem, discount: float) -> tuple[Floats, Indices]
             chain, paid = transitions[rows], rewards[rows]
             chain *= discount
             goal = max(goal, (high - low) / 30)
-        values = best
-        for sweep in range(1, SWEEPS + 1):
-            earlier, values = values, paid + chain @ values
-            if sweep % 4 == 0 and (spread := np.ptp(values - earlier)) <= goal:  # a test costs as much as a sweep
-                break
-        if settled and spread > (high - low) / 2:
+        values, spread = _evaluate(chain, paid, best, goal)
+        if settled and spread > 0.9 * (high - low):
             break
         q = backup(problem, values, discount)
     return _policy_iteration(problem, choice, discount)
@@ -85,13 +81,29 @@ def best_average(problem: Problem) -> Indices:
     states, choice = np.arange(problem.n_states), problem.rewards.argmax(axis=1)
     while _is_new(choice, seen):
         gain, bias = LongRun(problem, one_hot(choice, problem.n_actions), solve).gain_and_bias()
-        tie = TIE * (np.abs(gain).max() + np.abs(bias).max())
+        tie = ACCURACY * np.abs(gain).max() + TIE * np.abs(bias).max()  # it bounds the gain that is forgone
         scores = _expected(problem, gain)
         keeps_gain = scores >= scores.max(axis=1, keepdims=True) - tie
         if keeps_gain[states, choice].all():
             scores = np.where(keeps_gain, backup(problem, bias, 1.0), -np.inf)
         choice = np.where(scores.max(axis=1) > scores[states, choice] + tie, scores.argmax(axis=1), choice)
     return choice
+
+
+def _evaluate(chain: Matrix, paid: Floats, values: Floats, goal: float) -> tuple[Floats, float]:
+    """Values nearer to the solution of v = paid + chain·v, and the spread of their last change."""
+    if not isinstance(chain, np.ndarray) and chain.nnz == len(paid):
+        # A deterministic chain never mixes, but squaring it is cheap and doubles the steps that are summed.
+        following, weights = chain.indices.astype(np.intp), chain.data
+        while weights.max() > 1e-17:
+            paid = paid + weights * paid[following]
+            following, weights = following[following], weights * weights[following]
+        return paid, 0.0
+    for sweep in range(1, SWEEPS + 1):
+        earlier, values = values, paid + chain @ values
+        if sweep % 4 == 0 and (spread := np.ptp(values - earlier)) <= goal:  # a test costs as much as a sweep
+            break
+    return values, spread
 
 
 def _policy_iteration(problem: Problem, choice: Indices, discount: float) -> tuple[Floats, Indices]:
