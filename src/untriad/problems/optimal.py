@@ -95,7 +95,7 @@ def _evaluate(chain: Matrix, paid: Floats, values: Floats, goal: float) -> tuple
     if not isinstance(chain, np.ndarray) and chain.nnz == len(paid):
         # A deterministic chain never mixes, but squaring it is cheap and doubles the steps that are summed.
         following, weights = chain.indices.astype(np.intp), chain.data
-        while weights.max() > 1e-17:
+        while 1e-17 < weights.max() < 1:
             paid = paid + weights * paid[following]
             following, weights = following[following], weights * weights[following]
         return paid, 0.0
