@@ -7,9 +7,12 @@ import pytest
 from untriad.cli.interrupts import no_lost_interrupts
 
 
-def test_ctrl_c_inside_a_callback_from_c_still_stops_the_work():
+@pytest.mark.parametrize("then_fails", [False, True])
+def test_ctrl_c_inside_a_callback_from_c_still_stops_the_work(then_fails):
     def work():
         ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
+        if then_fails:
+            raise RuntimeError
         for _ in range(1000):
             time.sleep(0.01)
 

@@ -52,10 +52,12 @@ def _untriad(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command and exit: with 2 on bad input, and (through Typer) with 130 on Ctrl-C."""
+    """Run a command and exit: with 2 on bad input, and with 130 on Ctrl-C."""
     try:
         with no_lost_interrupts():
             app(arguments, prog_name="untriad")
     except InputError as error:
         print(f"Error: {plain(error)}", file=sys.stderr)
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -11,11 +11,13 @@ from contextlib import contextmanager
 def no_lost_interrupts() -> Iterator[None]:
     """Repeat a Ctrl-C that Python discards, as it does inside finalisers and in LLVM's callbacks while compiling."""
     previous = sys.unraisablehook
+    repeats: list[threading.Timer] = []
 
     def repeat(lost: "sys.UnraisableHookArgs") -> None:
         if issubclass(lost.exc_type, KeyboardInterrupt):
             # Raised from within this hook, it would be discarded again.
-            threading.Timer(0.01, _thread.interrupt_main).start()
+            repeats.append(threading.Timer(0.01, _thread.interrupt_main))
+            repeats[-1].start()
         else:
             previous(lost)
 
@@ -24,3 +26,6 @@ def no_lost_interrupts() -> Iterator[None]:
         yield
     finally:
         sys.unraisablehook = previous
+        # The callback that was cut short can make Numba fail first. Waiting lets the interrupt replace that error.
+        for timer in repeats:
+            timer.join()
