@@ -52,5 +52,5 @@ def optional(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"This needs {error.name}, which the {extra!r} extra brings. In untriad's folder, run: pip install '.[{extra}]'"
+            f"This needs {error.name}, from the {extra!r} extra. In untriad's folder, run: pip install '.[{extra}]'"
         ) from None

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from untriad.cli.interrupts import no_lost_interrupts
+from untriad.interrupts import no_lost_interrupts
 
 
 @pytest.mark.parametrize("then_fails", [False, True])

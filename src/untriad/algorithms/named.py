@@ -51,9 +51,8 @@ def _target(options: dict[str, Any]) -> dict[str, Any]:
     if len(kinds) > 1:
         raise InputError(f"{kinds[0]} and {kinds[1]} ask for different target networks: give one of them.")
     if polyak:
-        return {
-            "target": Polyak(**{_POLYAK[name]: None if options[name] == "none" else options[name] for name in polyak})
-        }
+        given: dict[str, Any] = {_POLYAK[name]: None if options[name] == "none" else options[name] for name in polyak}
+        return {"target": Polyak(**given)}
     if kinds:
         return {"target": Periodic(options["target_period"]) if "target_period" in options else None}
     return {}

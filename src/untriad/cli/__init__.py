@@ -12,9 +12,9 @@ import typer
 
 from untriad.cli import reproduce, simulate
 from untriad.cli.groups import flatten
-from untriad.cli.interrupts import no_lost_interrupts
 from untriad.cli.output import plain
 from untriad.errors import InputError
+from untriad.interrupts import no_lost_interrupts
 
 _COMMANDS = (simulate.simulate, reproduce.reproduce)
 

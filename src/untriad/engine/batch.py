@@ -48,6 +48,7 @@ def configure(algorithm: Algorithm, discount: float, initial: Floats, scales: Sc
         "ridge": 0.0 if algorithm.ridge == AUTO else algorithm.ridge,
         "norm_penalty": algorithm.penalty == "norm",
         "averaged": algorithm.step_size == AUTO,
+        "gradient": algorithm.gradient,
         "tied": target is None,
         "period": period,
         "next_copy": period,
@@ -103,7 +104,7 @@ class Batch:
         self.memory = Memory(vectors, np.zeros(listed.shape, np.uint32), listed, self._sums, np.zeros((count, 0)))
         self.runs[["a", "b", "c", "e", "n_changed"]] = (1.0, 1.0, 1.0, 1.0, 0)
         self.store = store
-        self._changing = self.runs.view(np.uint8), vectors, self._sums
+        self._changing: tuple[np.ndarray, ...] = self.runs.view(np.uint8), vectors, self._sums
         self._kernel: Callable[..., None] | None = None
 
     def _write(self, w: Floats, theta: Floats, u: Floats) -> None:
@@ -135,7 +136,9 @@ class Batch:
         """The rows w, θ and u of one run."""
         return self.store.gather(self.runs[index], self.memory.vectors[index])
 
-    def advance(self, data: chain.Chain | stream.Stream, rows: Any, next_rows: Any, stops: np.ndarray, out: Floats) -> None:
+    def advance(
+        self, data: chain.Chain | stream.Stream, rows: Any, next_rows: Any, stops: np.ndarray, out: Floats
+    ) -> None:
         """See `kernel.advance`."""
         if 2 * data.n_next > self.memory.shares.shape[1]:
             self.memory = self.memory._replace(shares=np.zeros((len(self.runs), 2 * data.n_next + _CACHE_LINE)))

@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
+from untriad.interrupts import no_lost_interrupts
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so reference counting (_nrt) is pure cost. Of fastmath they take only fused
@@ -41,7 +43,8 @@ class Kernel:
 
     def entry(self, *arguments: Any) -> Callable[..., Any]:
         """The compiled code for arguments of these very types. It skips Numba's dispatch, which outlasts a step."""
-        return self.dispatcher.compile(tuple(_writable(numba.typeof(each)) for each in arguments))
+        with no_lost_interrupts():
+            return self.dispatcher.compile(tuple(_writable(numba.typeof(each)) for each in arguments))
 
 
 def lazily(template: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,7 +106,10 @@ def _describe(value: Any, seen: set[object], names: frozenset[str]) -> Iterator[
     """`names` are those that the enclosing function uses: the attributes of a module that matter."""
     if isinstance(value, ModuleType):
         yield value.__name__
-        if value.__name__.partition(".")[0] not in ("math", "numpy", "numba", "llvmlite") and (value, names) not in seen:
+        if (
+            value.__name__.partition(".")[0] not in ("math", "numpy", "numba", "llvmlite")
+            and (value, names) not in seen
+        ):
             seen.add((value, names))
             for name in sorted(names & vars(value).keys()):
                 yield from _describe(vars(value)[name], seen, names)

@@ -104,7 +104,9 @@ def draw(run: Run, chain: Chain, action: int) -> Step:
     """One step with this action, or with one of the fixed behavior's if it is negative."""
     lottery = run.state if action < 0 else len(chain.arrivals) + run.state * chain.n_actions + action
     outcome = _play(run, chain, lottery)
-    run.state = after = np.int64(outcome.next_state)
+    row: Any = np.int64(outcome.row)
+    after: Any = np.int64(outcome.next_state)
+    run.state = after
     arrival, discount, ends = pointer(chain.arrivals)[after], run.discount, False
     if arrival != CARRY_ON:
         if arrival == RESTART:
@@ -114,7 +116,7 @@ def draw(run: Run, chain: Chain, action: int) -> Step:
         if arrival == END or chain.independent:
             run.state = np.int64(_play(run, chain, len(chain.starts) - 3).next_state)
             ends = True
-    return Step(np.int64(outcome.row), after * count_next(chain), outcome.reward, discount, outcome.rho, ends, False)
+    return Step(row, after * count_next(chain), outcome.reward, discount, outcome.rho, ends, False)
 
 
 @inline

@@ -3,16 +3,28 @@
 Rows of features are a C-contiguous matrix. A run without a target network has θ at the address of w.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from untriad.engine.binding import inline
 from untriad.engine.lanes import LANES, load, load_first, opaque, plus, pointer, prefetch, store, times, total, zeros
-from untriad.engine.state import AUX, TARGET, TINY, WEIGHTS, Change, Floats, Memory, Pointer, Products, Run, unrolled
+from untriad.engine.state import (
+    AUX,
+    TARGET,
+    TINY,
+    WEIGHTS,
+    Change,
+    Floats,
+    Later,
+    Memory,
+    Pointer,
+    Products,
+    Run,
+    unrolled,
+)
 
-import os
-_AHEAD = int(os.environ.get('AH',512))  # floats between a read and its prefetch
+_AHEAD = 256  # floats, at least, between a read and its prefetch
 _MOST_UNROLLED = 4  # times LANES features
 
 
@@ -21,13 +33,17 @@ class Rows(NamedTuple):
     lanes: tuple[int, ...] = ()  # see `unrolled`
 
 
-NO_ROWS = Rows(np.empty((0, 0)))
+def as_rows(matrix: Floats) -> Rows:
+    return Rows(matrix, unrolled(matrix.shape[1] // LANES, _MOST_UNROLLED))
 
 
 def table(matrix: Floats) -> Rows:
     """Rows that will be read many times."""
-    padded = np.ascontiguousarray(np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % LANES))))
-    return Rows(padded, unrolled(padded.shape[1] // LANES, _MOST_UNROLLED))
+    return as_rows(np.ascontiguousarray(np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % LANES)))))
+
+
+def no_rows(size: int) -> Rows:
+    return as_rows(np.empty((0, size)))
 
 
 class Store(NamedTuple):
@@ -57,8 +73,10 @@ def open_store(run: Run, memory: Memory, index: int) -> Store:
 
 
 @inline
-def _width(rows: Rows) -> int:
-    return LANES * len(rows.lanes) if len(rows.lanes) else rows.values.shape[1]
+def _extent(rows: Rows, row: int) -> tuple[int, int, int]:
+    """Where a row starts, how many of its floats fill whole lanes, and how many are left."""
+    width = rows.values.shape[1]
+    return row * width, LANES * len(rows.lanes) if len(rows.lanes) else width & -LANES, width & (LANES - 1)
 
 
 @inline
@@ -67,48 +85,81 @@ def _after(rows: Rows, j: int) -> int:
 
 
 @inline
-def _features(rows: Rows, row: int, j: int, ahead: bool) -> Pointer:
-    """With `ahead`, rows are read in order, so later ones are fetched meanwhile."""
-    width, values = _width(rows), pointer(rows.values)
-    if ahead:
-        prefetch(values, row * width + j + _AHEAD)
-    if j + LANES <= width:
-        return load(values, row * width + j)
-    return load_first(values, row * width + j, width - j)
+def _fetch(rows: Rows, row: int, later: Later, j: int) -> None:
+    """Prefetch from the step to come. Each of a step's two passes takes half, which keeps memory busy throughout."""
+    if later.in_order and not len(rows.lanes):
+        width = rows.values.shape[1]
+        prefetch(pointer(rows.values), row * width + max(width, _AHEAD) + j)
+        prefetch(pointer(later.rows.values), later.row * width + max(width, _AHEAD) + j)
 
 
 @inline
-def products(run: Run, at: Store, rows: Rows, row: int, ahead: bool) -> Products:
-    w = theta = u = squares = zeros()
-    j = 0
-    while j < _width(rows):
-        x = _features(rows, row, j, ahead)
-        w = plus(w, times(x, load(at.vectors, j)))
-        theta = plus(theta, times(x, load(at.vectors, at.starts[TARGET] + j)))
-        u = plus(u, times(x, load(at.vectors, at.starts[AUX] + j)))
-        squares = plus(squares, times(x, x))
-        j = _after(rows, j)
-    return Products(total(w), total(theta), total(u), total(squares))
+def _accumulate(at: Store, sums: Any, x: Any, j: int) -> Any:
+    w, theta, u, squares = sums
+    return (
+        plus(w, times(x, load(at.vectors, j))),
+        plus(theta, times(x, load(at.vectors, at.starts[TARGET] + j))),
+        plus(u, times(x, load(at.vectors, at.starts[AUX] + j))),
+        plus(squares, times(x, x)),
+    )
 
 
 @inline
-def move(run: Run, at: Store, change: Change, rows: Rows, row: int, ahead: bool) -> None:
-    keep, pull, shrink, gain, _ = change
-    target, j = at.starts[TARGET], 0
-    while j < _width(rows):
-        x, w = _features(rows, row, j, ahead), load(at.vectors, j)
-        store(at.vectors, target + j, plus(times(keep, load(at.vectors, target + j)), times(pull, w)))
-        w = plus(times(gain, x), times(shrink, w))
-        store(at.vectors, j, w)
+def _totals(sums: Any) -> Products:
+    return Products(total(sums[0]), total(sums[1]), total(sums[2]), total(sums[3]))
+
+
+@inline
+def both(run: Run, at: Store, rows: Rows, row: int, later: Later) -> tuple[Products, Products]:
+    """The products of a row and of the first next row, in one pass: memory delivers two streams at once faster."""
+    next_rows, next_row, _ = later
+    (first, whole, rest), next_first, j = _extent(rows, row), _extent(next_rows, next_row)[0], 0
+    values, next_values = pointer(rows.values), pointer(next_rows.values)
+    here = there = (zeros(), zeros(), zeros(), zeros())
+    while j < whole:
+        _fetch(rows, row, later, j >> 1)
+        here = _accumulate(at, here, load(values, first + j), j)
+        there = _accumulate(at, there, load(next_values, next_first + j), j)
         j = _after(rows, j)
+    if rest:
+        here = _accumulate(at, here, load_first(values, first + whole, rest), whole)
+        there = _accumulate(at, there, load_first(next_values, next_first + whole, rest), whole)
+    return _totals(here), _totals(there)
+
+
+@inline
+def products(run: Run, at: Store, rows: Rows, row: int) -> Products:
+    return both(run, at, rows, row, Later(rows, row, False))[0]
+
+
+@inline
+def _change(at: Store, change: Change, x: Any, j: int) -> None:
+    w, target = load(at.vectors, j), at.starts[TARGET] + j
+    store(at.vectors, target, plus(times(change.keep, load(at.vectors, target)), times(change.pull, w)))
+    store(at.vectors, j, plus(times(change.gain, x), times(change.shrink, w)))
+
+
+@inline
+def move(run: Run, at: Store, change: Change, rows: Rows, row: int, later: Later) -> None:
+    values, (first, whole, rest), j = pointer(rows.values), _extent(rows, row), 0
+    while j < whole:
+        _fetch(rows, row, later, (whole + j) >> 1)
+        # Long rows go backwards, so that they start on what the products left in the cache.
+        k = j if len(rows.lanes) else whole - LANES - j
+        _change(at, change, load(values, first + k), k)
+        j = _after(rows, j)
+    if rest:
+        _change(at, change, load_first(values, first + whole, rest), whole)
 
 
 @inline
 def move_aux(run: Run, at: Store, shrink: float, gain: float, rows: Rows, row: int) -> None:
     """`u ← shrink·u + gain·x`."""
-    aux, j = at.starts[AUX], 0
-    while j < _width(rows):
-        store(at.vectors, aux + j, plus(times(gain, _features(rows, row, j, False)), times(shrink, load(at.vectors, aux + j))))
+    values, (first, whole, rest), j = pointer(rows.values), _extent(rows, row), 0
+    while j < whole + rest:
+        x = load(values, first + j) if j < whole else load_first(values, first + j, rest)
+        aux = at.starts[AUX] + j
+        store(at.vectors, aux, plus(times(gain, x), times(shrink, load(at.vectors, aux))))
         j = _after(rows, j)
 
 

@@ -17,7 +17,7 @@ from untriad.engine import monitor, policies, stream, tuning
 from untriad.engine.binding import bind
 from untriad.engine.lanes import opaque, pointer
 from untriad.engine.randomness import uniform
-from untriad.engine.state import BLOWN_UP, TARGET, WEIGHTS, WINDOWS, Change, Floats, Memory, Products, Run, Step
+from untriad.engine.state import BLOWN_UP, TARGET, WEIGHTS, WINDOWS, Change, Floats, Later, Memory, Products, Run, Step
 
 _compiled: dict[object, Callable[..., None]] = {}
 
@@ -60,7 +60,9 @@ def needs_rare_paths(algorithm: Algorithm) -> bool:
     return target is None or outer_only or algorithm.penalty == "norm"
 
 
-def advance(runs: Any, memory: Memory, data: Any, rows: Any, next_rows: Any, stops: NDArray[np.int64], out: Floats) -> None:
+def advance(
+    runs: Any, memory: Memory, data: Any, rows: Any, next_rows: Any, stops: NDArray[np.int64], out: Floats
+) -> None:
     """Take each run to each count of steps in `stops`, writing its estimate there to `out`, unless that is empty."""
     for index in range(len(runs)):
         run = runs[index]
@@ -89,8 +91,9 @@ def _learn(run: Run, at: Any, shares: Any, data: Any, rows: Any, next_rows: Any,
             step = source.draw(run, data, _act(run, at, shares, data, next_rows) if FOLLOWS else -1)
         elif run.steps + 1 < until:  # a step early, so that drawing overlaps with learning
             coming = source.draw(run, data, -1)
-        here = store.products(run, at, rows, step.row, False)
-        choice, there, check = _look_ahead(run, at, shares, data, next_rows, step)
+        later = Later(next_rows, step.next_row, STREAM)
+        here, there = store.both(run, at, rows, step.row, later)
+        choice, there, check = _look_ahead(run, at, shares, data, next_rows, step, there)
         if STREAM:
             # Any NaN or infinity in the input shows here, which spares a pass over it.
             if not (abs(check + here.value + step.reward) + step.rho < math.inf and step.rho >= 0.0):
@@ -119,12 +122,20 @@ def _learn(run: Run, at: Any, shares: Any, data: Any, rows: Any, next_rows: Any,
         shrink, tied = run.shrink, RARE and run.tied
         if RARE and run.norm_penalty:
             shrink = 1.0 - run.step_size * run.ridge / math.sqrt(run.square) if run.square > 0.0 else 1.0
-        _move(run, at, Change(keep, pull, shrink, run.step_size * update.x, tied), rows, step.row, here)
+        _move(run, at, Change(keep, pull, shrink, run.step_size * update.x, tied), rows, step.row, here, later)
         if update.next_x != 0.0:
             for action in range(source.count_next(data)) if SOFT else range(choice, choice + 1):
                 gain = run.step_size * update.next_x * (shares[action] if SOFT else 1.0)
-                before = store.products(run, at, next_rows, step.next_row + action, False)
-                _move(run, at, Change(1.0, 0.0, 1.0, gain, tied), next_rows, step.next_row + action, before)
+                before = store.products(run, at, next_rows, step.next_row + action)
+                _move(
+                    run,
+                    at,
+                    Change(1.0, 0.0, 1.0, gain, tied),
+                    next_rows,
+                    step.next_row + action,
+                    before,
+                    Later(rows, 0, False),
+                )
         if update.aux != 0.0 or update.aux_decay != 0.0:
             shrink = 1.0 - run.step_size * update.aux_decay if update.aux_decay != 0.0 else 1.0
             store.move_aux(run, at, shrink, run.step_size * update.aux, rows, step.row)
@@ -147,14 +158,16 @@ def _act(run: Run, at: Any, shares: Any, data: Any, rows: Any) -> int:
     if uniform(run) >= run.follow_share:
         return -1
     here = Step(0, run.state * source.count_next(data), 0.0, 0.0, 0.0, False, False)
-    choice, best, _ = _greedy(run, at, shares, data, rows, here)
+    choice, best, _ = _greedy(run, at, shares, data, rows, here, store.products(run, at, rows, here.next_row))
     if run.follows_greedily:
         return choice
     policies.soften(shares, source.count_next(data), best.target_value, run.temperature)
     return policies.pick(shares, source.count_next(data), uniform(run))
 
 
-def _greedy(run: Run, at: Any, values: Any, data: Any, rows: Any, step: Step) -> tuple[int, Products, float]:
+def _greedy(
+    run: Run, at: Any, values: Any, data: Any, rows: Any, step: Step, first: Products
+) -> tuple[int, Products, float]:
     """The best next action under θ; its two values, with the largest ‖x‖² of any; and the sum of all target values.
 
     For a softmax, it leaves each action's target value in `values`, and after them its value.
@@ -163,7 +176,7 @@ def _greedy(run: Run, at: Any, values: Any, data: Any, rows: Any, step: Step) ->
     top, chosen, largest, check = -math.inf, 0.0, 0.0, 0.0
     action = 0
     while action < source.count_next(data):
-        value, target_value, _, square = store.products(run, at, rows, step.next_row + action, STREAM)
+        value, target_value, _, square = store.products(run, at, rows, step.next_row + action) if action else first
         check += target_value
         if step.masked and not source.allowed(data, step.next_row + action):
             target_value = -math.inf
@@ -180,9 +193,11 @@ def _greedy(run: Run, at: Any, values: Any, data: Any, rows: Any, step: Step) ->
     return choice, Products(chosen, top, 0.0, largest), check
 
 
-def _look_ahead(run: Run, at: Any, shares: Any, data: Any, rows: Any, step: Step) -> tuple[int, Products, float]:
+def _look_ahead(
+    run: Run, at: Any, shares: Any, data: Any, rows: Any, step: Step, first: Products
+) -> tuple[int, Products, float]:
     """As `_greedy`, for x̄' under the algorithm's own policy."""
-    choice, best, check = _greedy(run, at, shares, data, rows, step)
+    choice, best, check = _greedy(run, at, shares, data, rows, step, first)
     if not SOFT:
         return choice, best, check
     target_value = policies.soften(shares, source.count_next(data), best.target_value, run.temperature)
@@ -224,12 +239,14 @@ def _average_target(run: Run) -> tuple[float, float]:
     return keep, pull
 
 
-def _move(run: Run, at: Any, change: Change, rows: Any, row: int, before: Products) -> None:
+def _move(run: Run, at: Any, change: Change, rows: Any, row: int, before: Products, later: Later) -> None:
     """Make the change. The new norms follow from the row's products before it."""
-    store.move(run, at, change, rows, row, STREAM)
+    store.move(run, at, change, rows, row, later)
     keep, pull, shrink, gain, _ = change
     square = run.square
-    run.square = shrink * (shrink * square + gain * before.value) + gain * (shrink * before.value + gain * before.square)
+    run.square = shrink * (shrink * square + gain * before.value) + gain * (
+        shrink * before.value + gain * before.square
+    )
     if RARE and run.outer_only:
         run.target_square = keep * keep * run.target_square + 2.0 * keep * pull * run.overlap + pull * pull * square
         run.overlap = shrink * (keep * run.overlap + pull * square)

@@ -107,7 +107,7 @@ def load(typing: Any, base: Any, offset: Any) -> Any:
 @intrinsic
 def load_pair(typing: Any, base: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(builder, *arguments, _PAIR), align=8)
+        return builder.load(_address(builder, arguments[0], arguments[1], _PAIR), align=8)
 
     return _pair(base, types.int64), generate
 
@@ -122,7 +122,9 @@ def pair(typing: Any, first: Any, second: Any) -> Any:
 
 @intrinsic
 def lane(typing: Any, values: Any, index: Any) -> Any:
-    return types.float64(values, types.int64), lambda context, builder, _, arguments: builder.extract_element(*arguments)
+    return types.float64(values, types.int64), lambda context, builder, _, arguments: builder.extract_element(
+        *arguments
+    )
 
 
 @intrinsic
@@ -152,7 +154,7 @@ def load_first(typing: Any, base: Any, offset: Any, count: Any) -> Any:
 @intrinsic
 def store(typing: Any, base: Any, offset: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(builder, *arguments[:2], arguments[2].type), align=8)
+        builder.store(arguments[2], _address(builder, arguments[0], arguments[1], arguments[2].type), align=8)
 
     return types.none(base, types.int64, values), generate
 

@@ -11,6 +11,7 @@ from untriad.engine.lanes import rarely
 from untriad.engine.state import WINDOWS, Run
 
 _WIDENING = 1.2
+_ABSURD = 1e3  # times what the rewards allow: no way back from there is trusted
 _LONGEST_TICK = 1024
 
 
@@ -47,4 +48,4 @@ def _growing(run: Run) -> bool:
     reachable = max(run.peak_reward * horizon, run.peak_initial * math.sqrt(run.mean_size))
     first, second, third, last = _level(run, 4, 4), _level(run, 3, 3), _level(run, 2, 2), _level(run, 0, 1)
     steady = first < second < third < last and last > 1.05 * first and last - third > 0.7 * (second - first)
-    return last > reachable and (steady or last > 2.0 * max(first, reachable))
+    return last > reachable and (steady or last > 2.0 * max(first, reachable) or last > _ABSURD * reachable)

@@ -24,7 +24,7 @@ def random_bits(run: Run) -> np.uint64:
 
 @inline
 def uniform(run: Run) -> float:
-    return np.int64(random_bits(run) >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64(random_bits(run) >> np.uint64(11)) * 2.0**-53
 
 
 @inline

@@ -15,7 +15,7 @@ _FAULTS = ("", "has a broken row pointer (indptr)", "has a column index out of r
 def sparse_rows(name: str, matrix: Any, scratch: Floats) -> sparse.Rows:
     """A CSR matrix, checked in O(non-zeros). `scratch` is a vector of zeros as wide as the matrix."""
     starts, indices = _unsigned(matrix.indptr), _unsigned(matrix.indices)
-    values = np.require(matrix.data, float, "CA")
+    values = np.require(matrix.data, float, ["C", "A"])
     if starts.shape != (matrix.shape[0] + 1,) or indices.shape != values.shape or values.ndim != 1:
         raise InputError(f"{name} is a damaged sparse matrix: its indptr, indices and data do not fit together.")
     rows = sparse.Rows(starts, indices, values, np.empty(matrix.shape[0]))
@@ -28,7 +28,7 @@ def sparse_rows(name: str, matrix: Any, scratch: Floats) -> sparse.Rows:
 def _unsigned(indices: np.ndarray) -> np.ndarray:
     """As uint32, in which anything negative or huge is still out of range."""
     if indices.dtype == np.int32:
-        return np.require(indices, requirements="CA").view(np.uint32)
+        return np.require(indices, requirements=["C", "A"]).view(np.uint32)
     return np.minimum(indices.astype(np.int64, copy=False).view(np.uint64), 2**32 - 1).astype(np.uint32)
 
 

@@ -6,14 +6,14 @@ and H follows. The indices at which V is not 0 are listed, so that folding b bac
 touch only those.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from untriad.engine.binding import inline
 from untriad.engine.lanes import lane, load_pair, opaque, pair, plus, pointer, rarely, store, times, total
-from untriad.engine.state import TINY, WEIGHTS, Change, Floats, Memory, Pointer, Products, Run, unrolled
+from untriad.engine.state import TINY, WEIGHTS, Change, Floats, Later, Memory, Pointer, Products, Run, unrolled
 
 _MOST_UNROLLED = 2
 _SPARE = 32  # indices past the last, for padding: a real one would make steps wait for each other
@@ -34,7 +34,8 @@ class Rows(NamedTuple):
         return Rows(self.starts[part.start : part.stop + 1], self.indices, self.values, self.squares[part])
 
 
-NO_ROWS = Rows(np.zeros(1, np.uint32), np.empty(0, np.uint32), np.empty(0), np.empty(0))
+def no_rows(size: int) -> Rows:
+    return Rows(np.zeros(1, np.uint32), np.empty(0, np.uint32), np.empty(0), np.empty(0))
 
 
 def table(rows: Rows, size: int) -> Rows:
@@ -94,7 +95,7 @@ def _entry(rows: Rows, k: int) -> tuple[int, float]:
 
 
 @inline
-def products(run: Run, at: Store, rows: Rows, row: int, ahead: bool) -> Products:
+def products(run: Run, at: Store, rows: Rows, row: int) -> Products:
     (first, count), k = _span(rows, row), 0
     uv, h = pair(-0.0, -0.0), 0.0
     while k < count:
@@ -106,7 +107,12 @@ def products(run: Run, at: Store, rows: Rows, row: int, ahead: bool) -> Products
 
 
 @inline
-def move(run: Run, at: Store, change: Change, rows: Rows, row: int, ahead: bool) -> None:
+def both(run: Run, at: Store, rows: Rows, row: int, later: Later) -> tuple[Products, Products]:
+    return products(run, at, rows, row), products(run, at, later.rows, later.row)
+
+
+@inline
+def move(run: Run, at: Store, change: Change, rows: Rows, row: int, later: Later) -> None:
     keep, pull, shrink, gain, tied = change
     a, b = shrink * run.a, keep * run.b
     c = a if tied else keep * run.c + pull * run.a
@@ -189,7 +195,7 @@ def _fold_b(run: Run, at: Store) -> None:
     rarely()
     count, run.n_changed = run.n_changed, 0
     for k in range(count):
-        j = np.int64(at.changed[k])
+        j: Any = np.int64(at.changed[k])
         at.listed[j] = np.uint8(0)
         at.vectors[2 * j + 1] = _flushed(run.b * at.vectors[2 * j + 1])
         if at.vectors[2 * j + 1] != 0.0:

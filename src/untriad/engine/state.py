@@ -26,9 +26,11 @@ RUN = np.dtype(
         *_fields((float, 3), "given_step_size given_target_rate"),
         *_fields(float, "given_ridge given_inner_radius given_outer_radius discount temperature follow_share"),
         *_fields(np.int64, "size period"),
-        *_fields(bool, "norm_penalty tied follows_greedily outer_only averaged"),
+        *_fields(bool, "norm_penalty tied follows_greedily outer_only averaged gradient"),
         # In force now.
-        *_fields(float, "keep shrink inner_square step_size rate_step_size target_rate ridge inner_radius outer_radius"),
+        *_fields(
+            float, "keep shrink inner_square step_size rate_step_size target_rate ridge inner_radius outer_radius"
+        ),
         # What the automatic values rest on. The size of a step's features is ρ‖x‖².
         *_fields(float, "mean_size peak_size size_sum peak_reward peak_initial initial_norm horizon spread"),
         # The learned scalars, with ‖w‖², ‖θ‖² and θᵀw. The last two are kept only if `outer_only`.
@@ -75,6 +77,14 @@ class Products(NamedTuple):
     target_value: float  # xᵀθ
     aux_value: float  # xᵀu
     square: float  # xᵀx
+
+
+class Later(NamedTuple):
+    """The first next row of a step."""
+
+    rows: Any
+    row: int
+    in_order: bool  # steps read their rows one after another, so a store may fetch ahead
 
 
 class Change(NamedTuple):

@@ -1,5 +1,6 @@
 """Judging a batch of runs at its end: converged, unsettled or diverged."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from untriad.engine.batch import Batch
 from untriad.engine.state import WINDOWS, Floats
 
 _STILL = 0.02  # movement between the halves of the recent past, as a share of the predictions' size
-_JITTER = 0.1  # the same for the noise of a last iterate
+_JITTER = 0.1  # the same, where it is noise
 _VANISHED = 1e-3  # predictions below this share of the initial ones count as 0
 _PINNED = 0.01  # the share of the predictions that a ball may cut off
 
@@ -30,8 +31,12 @@ def judge(batch: Batch, estimates: Floats, probes: Any, shares: Floats) -> list[
         scale = np.maximum(size(recent), floor)
         movement, jitter = size(recent - earlier), size(estimates - recent)
         # Steps that are too small to get anywhere move little too, so the distance covered also counts.
-        still = movement <= _STILL * np.minimum(scale, np.maximum(size(recent - initial), 1e-12 * scale))
-        noisy = (movement < jitter) & ~runs["averaged"]
+        reference = np.minimum(scale, np.maximum(size(recent - initial), 1e-12 * scale))
+        still = movement <= _STILL * reference
+        # Noise moves the windows back and forth, and a drift moves them all one way.
+        windows = [_mean_snapshot(batch, range(age, age + 1)) for age in range(1, WINDOWS)]
+        path = sum(size(new - old) ** 2 for new, old in pairwise(windows))
+        noisy = (size(windows[0] - windows[-1]) ** 2 < 2 * path) & (movement <= _JITTER * reference)
         settled = (still | noisy) & (jitter <= _JITTER * scale)
 
         radius = np.minimum(runs["inner_radius"], runs["outer_radius"])

@@ -20,16 +20,24 @@ class Stream(NamedTuple):
     mask: NDArray[np.uint8]  # for each next row, whether it may be chosen
     n_next: int  # next rows for each transition
     first_step: int  # the run's count of steps at row 0
-    next_rows: tuple[int, ...] = ()
+    next_rows: tuple[int, ...]  # see `unrolled`
 
 
 NO_FLOATS, NO_FLAGS = np.empty(0), np.empty(0, np.uint8)
-NO_STREAM = Stream(NO_FLOATS, NO_FLOATS, NO_FLAGS, NO_FLAGS, NO_FLAGS, 1, 0)
+
+
+def next_rows_of(control: bool) -> tuple[int, ...]:
+    """Evaluation has one next row. In control their number may change from one update to the next."""
+    return () if control else (0,)
+
+
+def empty_stream(control: bool) -> Stream:
+    return Stream(NO_FLOATS, NO_FLOATS, NO_FLAGS, NO_FLAGS, NO_FLAGS, 1, 0, next_rows_of(control))
 
 
 @inline
 def count_next(stream: Stream) -> int:
-    return stream.n_next
+    return len(stream.next_rows) if len(stream.next_rows) else stream.n_next
 
 
 @inline

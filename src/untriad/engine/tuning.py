@@ -11,8 +11,9 @@ from untriad.engine.lanes import rarely
 from untriad.engine.state import Floats, Run
 
 _LARGEST_STEP = 0.5  # of the way to the goal, on a row of average size
-_NOISE = 1.5
-_PASSES = 20.0  # time constants of the slowest direction that the steps so far should span
+_NOISE = 0.5
+_PASSES = 8.0  # time constants of the slowest direction that the steps so far should span
+_GRADIENT = 4.0
 _SWEEPS = 10.0  # the target's error falls as this power of time
 _TIMESCALES = 0.1  # the most that the target rate may be of the step
 _ROOM = 1e4  # of the inner ball over the weights that the rewards call for
@@ -31,6 +32,8 @@ def tune(run: Run) -> None:
     time = run.steps + 1.0
     share = max(_NOISE * math.sqrt(run.size * run.horizon / time), _PASSES * run.spread * run.horizon / time)
     share = min(share, _LARGEST_STEP)
+    if run.gradient:  # their noise feeds on itself, so the sum of squared steps must stay small
+        share = min(_GRADIENT * math.sqrt(run.size / time), _LARGEST_STEP / 2.0)
     sweep_rate = _SWEEPS * run.horizon / time
     if run.averaged:
         decay = 0.0 if run.norm_penalty else run.ridge
@@ -39,11 +42,11 @@ def tune(run: Run) -> None:
         run.step_size = 1.0 / slowness if run.peak_size > 0.0 else 0.0
         run.rate_step_size = min(share, sweep_rate / _TIMESCALES)
     else:
-        run.step_size = run.rate_step_size = _scheduled(run.given_step_size, run.steps)
+        run.step_size = run.rate_step_size = _scheduled(run.given_step_size, run.last_tick)
     if math.isnan(run.given_target_rate[0]):
         run.target_rate = min(sweep_rate, _TIMESCALES * min(run.step_size * run.mean_size, 1.0))
     else:
-        run.target_rate = _scheduled(run.given_target_rate, run.steps)
+        run.target_rate = _scheduled(run.given_target_rate, run.last_tick)
     _choose_radii(run)
     # Worked out here, to spare every step.
     run.keep, run.shrink = 1.0 - run.target_rate, 1.0 - run.step_size * run.ridge

@@ -12,12 +12,12 @@ from untriad.engine import dense, sparse
 from untriad.engine.batch import Batch, Scales, configure
 from untriad.engine.state import TARGET, Floats
 from untriad.engine.status import judge, settings_used
-from untriad.engine.stream import NO_STREAM
+from untriad.engine.stream import empty_stream
 from untriad.errors import InputError, number, whole
 from untriad.learner.transitions import Transitions
 
 MAX_FEATURES = 2**27
-_PROBES = 64  # rows kept from each of as many updates, on which the status is judged
+_PROBES = 64  # most rows kept from each of as many updates, on which the status is judged
 _NO_ESTIMATE = np.empty((0, 0, 0))
 
 
@@ -96,7 +96,7 @@ class Learner:
                 batch.restore(before)
                 raise
         if first + given.count > self._next_probe and given.count:
-            self._probes.append(given.x[:: -(-given.count // _PROBES)].astype(float, copy=True))
+            self._probes.append(given.x[:: max(given.count // _PROBES, _PROBES)].astype(float, copy=True))
             self._next_probe = (first + given.count) * (_PROBES + 1) // _PROBES
 
     @property
@@ -132,10 +132,14 @@ class Learner:
         """`converged`, `unsettled` or `diverged`, judged on a sample of the rows seen."""
         if not self._probes:
             return "unsettled"
-        probes = vstack([csr_array(p) for p in self._probes]) if any(map(issparse, self._probes)) else np.vstack(self._probes)
+        probes = (
+            vstack([csr_array(p) for p in self._probes])
+            if any(map(issparse, self._probes))
+            else np.vstack(self._probes)
+        )
         return judge(self._batch, self._estimate(), probes, np.full(probes.shape[0], 1 / probes.shape[0]))[0]
 
     def _estimate(self) -> Floats:
-        out, rows = np.empty((1, 1, self.n_features + 1)), self._batch.store.NO_ROWS
-        self._batch.advance(NO_STREAM, rows, rows, np.zeros(1, np.int64), out)
+        out, rows = np.empty((1, 1, self.n_features + 1)), self._batch.store.no_rows(self.n_features)
+        self._batch.advance(empty_stream(self.algorithm.control), rows, rows, np.zeros(1, np.int64), out)
         return out[0]

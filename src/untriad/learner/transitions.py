@@ -10,7 +10,7 @@ from untriad.algorithms import Algorithm
 from untriad.engine import dense
 from untriad.engine.rows import sparse_rows
 from untriad.engine.state import Floats
-from untriad.engine.stream import NO_FLAGS, NO_FLOATS, Stream
+from untriad.engine.stream import NO_FLAGS, NO_FLOATS, Stream, next_rows_of
 from untriad.errors import InputError
 
 _FLOAT = np.dtype(float)
@@ -40,6 +40,7 @@ class Transitions:
             raise InputError(f"x must have shape (n, {size}) or ({size},), not {x.shape}.")
         self.count = count = x.shape[0] if x.ndim == 2 else 1
         self.n_next = _count_next(algorithm, x.shape, next_x)
+        self._next_rows = next_rows_of(algorithm.control)
         self.rewards = _column("rewards", rewards, count)
         self.rho = NO_FLOATS if rho is None else _column("rho", rho, count)
         self.terminated = NO_FLAGS if terminated is None else _flags("terminated", terminated, count)
@@ -67,12 +68,12 @@ class Transitions:
             part = slice(start, start + length + 1)
             next_part = slice(part.start * self.n_next, part.stop * self.n_next)
             columns = self.rewards[part], self.rho[part], self.terminated[part], self.truncated[part]
-            stream = Stream(*columns, self.mask[next_part], self.n_next, first_step + start)
+            stream = Stream(*columns, self.mask[next_part], self.n_next, first_step + start, self._next_rows)
             if self.sparse:
                 yield stream, self._rows[0].cut(part), self._rows[1].cut(next_part)
             else:
                 next_x = _plain(self._next_x[part]).reshape(-1, self.x.shape[1])
-                yield stream, dense.Rows(_plain(self.x[part])), dense.Rows(next_x)
+                yield stream, dense.as_rows(_plain(self.x[part])), dense.as_rows(next_x)
 
     def check_values(self) -> None:
         """Name the first value that cannot be learned from, if there is one."""

@@ -7,7 +7,7 @@ from untriad.problems.limits import LIMITS
 from untriad.problems.loading import ProblemSource, load_problem
 from untriad.problems.problem import Problem
 from untriad.problems.toy_text import from_gymnasium
-from untriad.problems.values import Values, optimal_values, policy_values, true_values
+from untriad.problems.values import Values, discount_of, optimal_values, policy_values, true_values
 
 __all__ = [
     "BUILT_IN",
@@ -15,6 +15,7 @@ __all__ = [
     "Problem",
     "ProblemSource",
     "Values",
+    "discount_of",
     "from_gymnasium",
     "kolter",
     "load_problem",

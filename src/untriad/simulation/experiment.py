@@ -13,7 +13,7 @@ from untriad.engine.lanes import LANES
 from untriad.engine.rows import sparse_rows
 from untriad.engine.state import RUN, Floats
 from untriad.engine.status import judge, settings_used
-from untriad.problems import Problem, true_values, visitation
+from untriad.problems import Problem, discount_of, true_values, visitation
 from untriad.simulation.results import Run
 from untriad.simulation.sampling import build_chain, importance_ratios
 
@@ -27,7 +27,7 @@ class Experiment:
     def __init__(self, problem: Problem, algorithm: Algorithm) -> None:
         problem.check(algorithm)
         self.problem, self.algorithm = problem, algorithm
-        self.discount = 1.0 if algorithm.differential else problem.discount
+        self.discount = 1.0 if algorithm.differential else discount_of(problem)
         self.features, self.initial = problem.feature_matrix(algorithm), problem.initial(algorithm)
         self.truth = true_values(problem, algorithm)
         visits = visitation(problem)
@@ -36,7 +36,7 @@ class Experiment:
         self.chain = build_chain(problem, algorithm)
 
         same = algorithm.control or algorithm.state_values
-        next_features = self.features if same else _averaging(problem.policy) @ self.features
+        next_features = self.features if same else _averaging(problem.policy_for(algorithm)) @ self.features
         size = len(self.initial)
         widths = [_entries(matrix) / matrix.shape[0] for matrix in (self.features, next_features)]
         self.store = sparse if _SPARSE_COST * sum(widths) < 2 * size else dense
@@ -78,7 +78,13 @@ class Experiment:
         `report` hears of the steps done, many times a second, and may raise to end the runs.
         """
         records = {each: configure(each, self.discount, self.initial, self.scales) for each in set(algorithms)}
-        batch = Batch(self.algorithm, np.frombuffer(bytearray().join(records[each].tobytes() for each in algorithms), RUN), seeds, self.initial, self.store)
+        batch = Batch(
+            self.algorithm,
+            np.frombuffer(bytearray().join(records[each].tobytes() for each in algorithms), RUN),
+            seeds,
+            self.initial,
+            self.store,
+        )
         count, size = len(seeds), len(self.initial)
         stride = max(_SLICE // (count * self.step_cost), 1)
         most = max(_BUFFER // (count * max(size, len(self.live))), 1)
@@ -117,7 +123,7 @@ class Experiment:
             if algorithm.state_values:
                 v = q[..., 0]
             elif not isinstance(algorithm, Control):
-                v = (q * problem.policy).sum(axis=2)
+                v = (q * problem.policy_for(algorithm)).sum(axis=2)
             elif algorithm.soft:
                 odds = np.exp((q - q.max(axis=2, keepdims=True)) / algorithm.temperature)
                 v = (q * odds).sum(axis=2) / odds.sum(axis=2)
@@ -147,7 +153,9 @@ class Experiment:
 def _averaging(policy: Floats) -> csr_array:
     """The S × S·A matrix that averages each state's rows under the policy."""
     states, actions = np.nonzero(policy)
-    return csr_array((policy[states, actions], (states, states * policy.shape[1] + actions)), (len(policy), policy.size))
+    return csr_array(
+        (policy[states, actions], (states, states * policy.shape[1] + actions)), (len(policy), policy.size)
+    )
 
 
 def _entries(matrix: Any) -> int:

@@ -45,7 +45,9 @@ def simulate(
     threads = count_threads(threads)
     experiment = Experiment(problem, algorithm)
     if len(chosen) * (len(experiment.initial) + steps // every) > MAX_NUMBERS:
-        raise InputError(f"The runs would return over {MAX_NUMBERS:,} numbers: use fewer seeds, or a larger record_every.")
+        raise InputError(
+            f"The runs would return over {MAX_NUMBERS:,} numbers: use fewer seeds, or a larger record_every."
+        )
     stops = np.append(np.arange(0, steps, every), steps)
     size = batch_size(steps, len(experiment.initial))
     batches = [chosen[start : start + size] for start in range(0, len(chosen), size)]
@@ -81,7 +83,9 @@ def simulate(
                 cancelled.set()
                 pool.shutdown(cancel_futures=True)
     runs = tuple(run for batch, _ in results for run in batch)
-    return Runs(runs, problem, algorithm, steps, experiment.truth.value, stops, np.vstack([each for _, each in results]))
+    return Runs(
+        runs, problem, algorithm, steps, experiment.truth.value, stops, np.vstack([each for _, each in results])
+    )
 
 
 def batch_size(steps: int, n_features: int) -> int:

@@ -12,7 +12,8 @@ def importance_ratios(problem: Problem, algorithm: Algorithm) -> Floats:
     """ρ of each pair; 0 for one that the behavior never takes."""
     if not algorithm.state_values:
         return np.ones(problem.behavior.shape)
-    return np.divide(problem.policy, problem.behavior, out=np.zeros(problem.behavior.shape), where=problem.behavior > 0)
+    behavior = problem.behavior
+    return np.divide(problem.policy_for(algorithm), behavior, out=np.zeros(behavior.shape), where=behavior > 0)
 
 
 def build_chain(problem: Problem, algorithm: Algorithm) -> chain.Chain:
