@@ -14,6 +14,8 @@ _FAULTS = ("", "has a broken row pointer (indptr)", "has a column index out of r
 
 def sparse_rows(name: str, matrix: Any, scratch: Floats) -> sparse.Rows:
     """A CSR matrix, checked in O(non-zeros). `scratch` is a vector of zeros as wide as the matrix."""
+    if matrix.indptr.dtype.kind not in "iu" or matrix.indices.dtype.kind not in "iu":
+        raise InputError(f"{name} is a damaged sparse matrix: its indices are not integers.")
     starts, indices = _unsigned(matrix.indptr), _unsigned(matrix.indices)
     values = np.require(matrix.data, float, ["C", "A"])
     if starts.shape != (matrix.shape[0] + 1,) or indices.shape != values.shape or values.ndim != 1:

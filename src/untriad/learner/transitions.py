@@ -1,10 +1,12 @@
 """The arguments of `Learner.update`, checked and cut into pieces for the kernel."""
 
+import copy
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array, issparse
+from scipy.sparse import coo_array, csr_array, dia_array, issparse
 
 from untriad.algorithms import Algorithm
 from untriad.engine import dense
@@ -16,6 +18,7 @@ from untriad.errors import InputError
 _FLOAT = np.dtype(float)
 _PIECE = 2**25  # floats for one call of the kernel, between which Ctrl-C is heard
 _CONVERTED_PIECE = 2**15  # floats that are converted at a time, so that they stay in the cache
+_PATIENCE = 0.05  # seconds for a piece, above which the next is no longer
 
 
 class Transitions:
@@ -64,11 +67,11 @@ class Transitions:
         else:
             ready = _ready(self.x) and _ready(self._next_x)
             length = (_PIECE if ready else _CONVERTED_PIECE) // ((1 + self.n_next) * (self.x.shape[1] + 8))
-        for start in range(0, self.count, length + 1):
-            part = slice(start, start + length + 1)
+        # Under a strong ridge every sparse step folds all the weights, so long rows start with short pieces.
+        for part in _parts(self.count, 1 + min(length, 4 * _PIECE // self.x.shape[1]), 1 + length):
             next_part = slice(part.start * self.n_next, part.stop * self.n_next)
             columns = self.rewards[part], self.rho[part], self.terminated[part], self.truncated[part]
-            stream = Stream(*columns, self.mask[next_part], self.n_next, first_step + start, self._next_rows)
+            stream = Stream(*columns, self.mask[next_part], self.n_next, first_step + part.start, self._next_rows)
             if self.sparse:
                 yield stream, self._rows[0].cut(part), self._rows[1].cut(next_part)
             else:
@@ -84,6 +87,17 @@ class Transitions:
                 raise InputError(f"Row {place[0]} of {name} is not finite: it holds {values[tuple(place)]}.")
         if self.rho.size and self.rho.min() < 0:
             raise InputError(f"Row {self.rho.argmin()} of rho is negative, but it is a ratio of probabilities.")
+
+
+def _parts(count: int, length: int, longest: int) -> Iterator[slice]:
+    """Slices that cover `count` rows, and grow for as long as they are dealt with quickly."""
+    start = 0
+    while start < count:
+        began = time.monotonic()
+        yield slice(start, start + length)
+        start += length
+        if time.monotonic() - began < _PATIENCE:
+            length = min(4 * length, longest)
 
 
 def _count_next(algorithm: Algorithm, shape: tuple[int, ...], next_x: Any) -> int:
@@ -135,7 +149,8 @@ def _column(name: str, values: Any, count: int) -> Floats:
 
 def _flags(name: str, values: Any, count: int, each: int = 1) -> np.ndarray:
     array = _numbers(name, values)
-    if issparse(array) or array.size != count * each or (array.ndim > 1 and array.shape != (count, each)):
+    # An empty sparse next_x does not tell the number of actions, so any empty mask fits it.
+    if issparse(array) or array.size != count * each or (count and array.ndim > 1 and array.shape != (count, each)):
         raise InputError(f"{name} must have shape {(count, each) if name == 'mask' else (count,)}, not {array.shape}.")
     if array.dtype != bool:
         wrong = (array != 0) & (array != 1)
@@ -149,10 +164,28 @@ def _csr(name: str, matrix: Any, size: int) -> Any:
         return csr_array(matrix.reshape(-1, size).astype(float))
     if matrix.format == "csr" and matrix.ndim == 2:
         return matrix
-    try:  # SciPy's conversions trust the indices, so they are checked first
-        if hasattr(matrix, "check_format"):
-            matrix.check_format(full_check=True)
-        loose = matrix.tocoo()
+    try:
+        loose = _convertible(matrix).tocoo()
         return csr_array(coo_array((loose.data, loose.coords), shape=loose.shape).reshape(-1, size))
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise InputError(f"{name} is a damaged sparse matrix, or has an index out of range: {error}.") from None
+
+
+def _convertible(matrix: Any) -> Any:
+    """SciPy's conversions trust a matrix's structure, and write out of bounds if it is damaged."""
+    compressed = hasattr(matrix, "indptr")
+    arrays = (matrix.indptr, matrix.indices) if compressed else getattr(matrix, "coords", ())
+    if any(array.dtype.kind not in "iu" for array in arrays):
+        raise ValueError("its indices are not integers")
+    if compressed:
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():  # SciPy skips this check if the last is not positive
+            raise ValueError("indptr must not fall")
+        matrix = copy.copy(matrix)  # the check replaces its arrays
+        matrix.check_format(full_check=True)
+    elif matrix.format == "lil":
+        lengths = list(map(len, matrix.rows))
+        if len(lengths) != matrix.shape[0] or lengths != list(map(len, matrix.data)):
+            raise ValueError("its rows and data do not fit together")
+    elif matrix.format == "dia":
+        return dia_array((matrix.data, matrix.offsets), shape=matrix.shape)
+    return matrix
