@@ -1,0 +1,101 @@
+import copy
+import doctest
+import pickle
+
+import numpy as np
+import pytest
+from plain import as_sparse, learned, part, transitions
+
+import untriad as ut
+from untriad.algorithms import ALGORITHMS
+from untriad.learner import learner as module
+
+every_form = pytest.mark.parametrize("form", [dict, as_sparse])
+GIVEN = {"step_size": 0.1, "ridge": 0.01, "target": ut.Periodic(7)}
+
+
+@every_form
+@pytest.mark.parametrize("settings", [{}, GIVEN], ids=["auto", "given"])
+@pytest.mark.parametrize("kind", ALGORITHMS.values(), ids=ALGORITHMS)
+def test_one_update_of_many_rows_equals_many_of_one(kind, settings, form):
+    data = transitions(kind, 100)
+    at_once, by_row = (ut.Learner(kind(**settings), 43, 0.9) for _ in range(2))
+    at_once.update(**form(data))
+    for row in range(100):
+        by_row.update(**form(part(data, row)))
+        learned(by_row)  # looking changes nothing
+    np.testing.assert_array_equal(learned(by_row), learned(at_once))
+    assert (by_row.steps, by_row.settings) == (100, at_once.settings)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_dense_equals_sparse_under_automatic_settings(name):
+    data = transitions(ALGORITHMS[name], 2000)
+    dense, sparse = (ut.Learner(name, 43, 0.9) for _ in range(2))
+    dense.update(**data)
+    sparse.update(**as_sparse(data))
+    np.testing.assert_allclose(learned(sparse), learned(dense), rtol=1e-9, atol=1e-10)
+
+
+@every_form
+@pytest.mark.parametrize("name", ["td", "q-learning"])
+def test_no_rows_change_nothing(name, form):
+    learner = ut.Learner(name, 43, 0.9, initial_weights=np.ones(43))
+    learner.update(**form(transitions(learner.algorithm, 0)))
+    assert (learner.steps, learner.status, learner.weights.tolist()) == (0, "unsettled", [1] * 43)
+
+
+@every_form
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda learner: pickle.loads(pickle.dumps(learner))])
+def test_a_copy_carries_on_alone(clone, form):
+    data = transitions(ut.GradientQLearning, 100)
+    original = ut.Learner("gradient-q-learning", 43, 0.9)
+    original.update(**form(data))
+    before, twin = learned(original), clone(original)
+    with pytest.raises(ut.InputError):
+        twin.update(**form(data | {"rewards": np.append(np.ones(99), np.nan)}))
+    twin.update(**form(data))
+    np.testing.assert_array_equal(learned(original), before)
+    original.update(**form(data))
+    np.testing.assert_array_equal(learned(twin), learned(original))
+
+
+def test_weights_are_not_shared_with_the_caller():
+    initial = np.ones(3)
+    learner = ut.Learner("td", 3, 0.9, initial_weights=initial)
+    initial[:] = learner.weights[:] = learner.target_weights[:] = 7
+    assert learned(learner).tolist() == [0] + [1] * 6
+
+
+@every_form
+@pytest.mark.parametrize("step_size", [0.5, 1e150, 1e308])
+def test_a_blow_up_ends_the_run_quietly(step_size, form):
+    learner = ut.Learner(ut.TD(step_size=step_size, target=None), 1, 0.99, initial_weights=[10])
+    data = form({"x": np.ones((5000, 1)), "rewards": np.zeros(5000), "next_x": np.full((5000, 1), 2.0)})
+    learner.update(**data)
+    steps, weights = learner.steps, learned(learner)
+    learner.update(**data)
+    assert (learner.status, learner.steps) == ("diverged", steps)
+    assert steps < 5000
+    np.testing.assert_array_equal(learned(learner), weights)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"algorithm": "q-lerning"}, "q-learning"),
+        ({"algorithm": ut.TD}, "algorithm"),
+        *[({"n_features": value}, "n_features") for value in (0, 2.5, 2**40)],
+        *[({"discount": value}, "discount") for value in (None, -0.1, 1.1, np.nan)],
+        *[({"initial_weights": value}, "initial_weights") for value in ([1], [1, np.nan], [1, np.inf], ["a", "b"])],
+        ({"seed": -1}, "seed"),
+    ],
+)
+def test_bad_settings(change, message):
+    with pytest.raises(ut.InputError, match=message):
+        ut.Learner(**{"algorithm": "td", "n_features": 2, "discount": 0.9} | change)
+
+
+def test_docstring_examples():
+    failed, attempted = doctest.testmod(module)
+    assert attempted > 0 == failed
