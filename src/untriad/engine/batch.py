@@ -10,7 +10,7 @@ import numpy as np
 
 from untriad.algorithms import AUTO, Algorithm, Control, Decay, Periodic, Polyak
 from untriad.algorithms.schedules import Schedule
-from untriad.engine import chain, sparse, stream
+from untriad.engine import chain, dense, sparse, stream
 from untriad.engine.kernel import kernel_for
 from untriad.engine.randomness import stream_of
 from untriad.engine.state import NEVER, RUN, WINDOWS, Floats, Memory
@@ -96,6 +96,17 @@ class Batch:
             trims = np.divide(outer, norm, out=np.ones(len(runs)), where=outer < norm)
             runs["square"], runs["overlap"], runs["target_square"] = norm**2, trims * norm**2, (trims * norm) ** 2
             self._write(initial[None], trims[:, None] * initial, np.zeros((1, 1)))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.algorithm, self.runs, self.initial, self.store is sparse, tuple(self.memory)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.algorithm, runs, self.initial, is_sparse, arrays = state
+        saved, self.runs = Memory(*arrays), runs.copy()
+        self._sums = saved.sums.copy()
+        self._allocate(sparse if is_sparse else dense)
+        self.runs[...] = runs
+        self.memory.vectors[...], self.memory.changed[...], self.memory.listed[...] = saved[:3]
 
     def _allocate(self, store: ModuleType) -> None:
         count, size = len(self.runs), len(self.initial)

@@ -14,10 +14,11 @@ OUTCOME = np.dtype(
     [
         ("threshold", np.uint32),  # the chance, of 2³², that this cell stands for itself and not for its alias
         ("alias", np.uint32),
-        ("row", np.uint32),
         ("next_state", np.uint32),
+        ("alias_next_state", np.uint32),  # a copy, so that the next draw need not wait for a second cache miss
+        ("row", np.uint32),
+        ("pair", np.uint32),
         ("reward", float),
-        ("rho", float),
     ]
 )
 CARRY_ON, REDRAW, END, RESTART = 0, 1, 2, 3
@@ -36,6 +37,7 @@ class Chain(NamedTuple):
     # What entering a state does. REDRAW: the next step starts elsewhere. END: so does it, and nothing is
     # bootstrapped. RESTART: an episode's first state stands in for this one.
     arrivals: NDArray[np.uint8]
+    ratios: Floats  # ρ of each pair
     n_actions: int
     n_next: int  # rows of next features for each state
     independent: bool  # every step starts from a newly drawn state
@@ -58,7 +60,7 @@ def _build_aliases(starts: NDArray[np.uint32], outcomes: Any, mass: Floats, work
         light, heavy = 0, count
         for k in range(first, first + count):
             mass[k] *= count / whole
-            outcomes[k].alias = k
+            outcomes[k].alias, outcomes[k].alias_next_state = k, outcomes[k].next_state
             if mass[k] < 1.0:
                 work[light] = k
                 light += 1
@@ -68,7 +70,7 @@ def _build_aliases(starts: NDArray[np.uint32], outcomes: Any, mass: Floats, work
         while light > 0 and heavy < count:
             small, large = work[light - 1], work[heavy]
             outcomes[small].threshold = mass[small] * 2.0**32
-            outcomes[small].alias = large
+            outcomes[small].alias, outcomes[small].alias_next_state = large, outcomes[large].next_state
             mass[large] = (mass[large] + mass[small]) - 1.0
             if mass[large] < 1.0:
                 work[light - 1] = large
@@ -78,14 +80,16 @@ def _build_aliases(starts: NDArray[np.uint32], outcomes: Any, mass: Floats, work
 
 
 @inline
-def _play(run: Run, chain: Chain, lottery: int) -> Any:
+def _play(run: Run, chain: Chain, lottery: int) -> tuple[Any, Any]:
+    """The place of an outcome, and its next state."""
     starts, bits = pointer(chain.starts), random_bits(run)
     first = np.uint64(starts[lottery])
-    cell = first + ((bits >> _HALF) * (np.uint64(starts[lottery + 1]) - first) >> _HALF)
-    alias = np.uint64(chain.outcomes[cell].alias)
+    place = first + ((bits >> _HALF) * (np.uint64(starts[lottery + 1]) - first) >> _HALF)
+    cell = chain.outcomes[place]
     # Arithmetic, because a branch here would be mispredicted half of the time.
-    own = np.uint64((np.int64(np.uint32(bits)) - np.int64(chain.outcomes[cell].threshold)) >> 63)
-    return chain.outcomes[alias ^ ((alias ^ cell) & own)]
+    own = (np.int64(np.uint32(bits)) - np.int64(cell.threshold)) >> 63
+    alias, other = np.int64(cell.alias), np.int64(cell.alias_next_state)
+    return np.uint64(alias ^ ((alias ^ np.int64(place)) & own)), other ^ ((other ^ np.int64(cell.next_state)) & own)
 
 
 @inline
@@ -96,27 +100,28 @@ def count_next(chain: Chain) -> int:
 @inline
 def begin(run: Run, chain: Chain) -> None:
     if run.steps == 0:
-        run.state = _play(run, chain, len(chain.starts) - 3).next_state
+        run.state = _play(run, chain, len(chain.starts) - 3)[1]
 
 
 @inline
 def draw(run: Run, chain: Chain, action: int) -> Step:
     """One step with this action, or with one of the fixed behavior's if it is negative."""
     lottery = run.state if action < 0 else len(chain.arrivals) + run.state * chain.n_actions + action
-    outcome = _play(run, chain, lottery)
+    place, after = _play(run, chain, lottery)
+    outcome = chain.outcomes[place]
     row: Any = np.int64(outcome.row)
-    after: Any = np.int64(outcome.next_state)
     run.state = after
     arrival, discount, ends = pointer(chain.arrivals)[after], run.discount, False
     if arrival != CARRY_ON:
         if arrival == RESTART:
-            run.state = after = np.int64(_play(run, chain, len(chain.starts) - 2).next_state)
+            run.state = after = _play(run, chain, len(chain.starts) - 2)[1]
         if arrival == END:
             discount = 0.0
         if arrival == END or chain.independent:
-            run.state = np.int64(_play(run, chain, len(chain.starts) - 3).next_state)
+            run.state = _play(run, chain, len(chain.starts) - 3)[1]
             ends = True
-    return Step(row, after * count_next(chain), outcome.reward, discount, outcome.rho, ends, False)
+    rho = pointer(chain.ratios)[np.int64(outcome.pair)]
+    return Step(row, after * count_next(chain), outcome.reward, discount, rho, ends, False)
 
 
 @inline

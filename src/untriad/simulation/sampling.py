@@ -22,7 +22,7 @@ def build_chain(problem: Problem, algorithm: Algorithm) -> chain.Chain:
     steps = np.zeros(len(pairs), chain.OUTCOME)
     steps["row"] = pairs // actions if algorithm.state_values else pairs
     steps["next_state"], steps["reward"] = transitions.indices, problem.outcome_rewards
-    steps["rho"] = importance_ratios(problem, algorithm).ravel()[pairs]
+    steps["pair"] = pairs
 
     uniform = isinstance(algorithm, Control) and algorithm.epsilon is not None
     chances = transitions.data * (1.0 if uniform else problem.behavior.ravel()[pairs])
@@ -42,4 +42,5 @@ def build_chain(problem: Problem, algorithm: Algorithm) -> chain.Chain:
     ending = chain.RESTART if algorithm.differential else chain.END
     arrivals = np.where(problem.terminal, ending, chain.REDRAW if independent else chain.CARRY_ON).astype(np.uint8)
     n_next = actions if algorithm.control else 1
-    return chain.Chain(starts, outcomes, arrivals, actions, n_next, independent, unrolled(n_next, 4))
+    ratios = importance_ratios(problem, algorithm).ravel()
+    return chain.Chain(starts, outcomes, arrivals, ratios, actions, n_next, independent, unrolled(n_next, 4))
