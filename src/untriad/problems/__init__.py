@@ -2,7 +2,7 @@
 
 from untriad.problems.builtin import BUILT_IN, kolter
 from untriad.problems.chains import visitation
-from untriad.problems.generators import random_problem
+from untriad.problems.generators import hostile_problem, random_problem
 from untriad.problems.limits import LIMITS
 from untriad.problems.loading import ProblemSource, load_problem
 from untriad.problems.problem import Problem
@@ -17,6 +17,7 @@ __all__ = [
     "Values",
     "discount_of",
     "from_gymnasium",
+    "hostile_problem",
     "kolter",
     "load_problem",
     "optimal_values",

@@ -49,6 +49,56 @@ def random_problem(
     return Problem(transitions, rewards, discount, matrix, (habit + 1 / actions) / 2, policy, name=f"random-{seed}")
 
 
+def hostile_problem(seed: int) -> Problem:
+    """A small problem that invites divergence: heavy-tailed features, and a behavior far from the policy.
+
+    Sizes, discount, the kinds and scales of features and rewards, `sampling` and terminal states vary with the seed.
+    Every algorithm can run on it, as each state can be reached under any policy.
+    """
+    rng = np.random.default_rng([whole("seed", seed, low=0), 1])
+    states, actions, width = int(rng.integers(3, 13)), int(rng.integers(2, 4)), int(rng.integers(1, 7))
+    features = _heavy_features(rng, states, actions, min(width, states - 1))
+    sizes = np.linalg.norm(features, axis=2)
+
+    # Divergence needs steps from short feature vectors to long ones, which the behavior then seldom corrects.
+    pull = rng.choice([0.0, 1.0, 2.0, 3.0])
+    policy = _peaked(rng, sizes**pull)
+    behavior = 0.94 * _peaked(rng, (1.05 - policy) ** 3) + 0.06 / actions
+    lengths = (policy * sizes).sum(axis=1)
+    transitions = 0.97 * _peaked(rng, np.broadcast_to(lengths ** (pull / 2), (states, actions, states))) + 0.03 / states
+
+    noise = rng.normal(size=(states, actions))
+    kinds = (noise, np.abs(noise), -rng.random(noise.shape), noise >= np.quantile(noise, 0.8), noise + 3, noise**3)
+    rewards = kinds[rng.integers(len(kinds))] * 10 ** rng.uniform(-2, 2)
+    discount = rng.choice([0.8, 0.9, 0.95, 0.99, 0.99])
+    terminal = np.zeros(states, dtype=bool)
+    if rng.random() < 0.2:
+        terminal[lengths.argmin()] = True
+        discount = rng.choice([discount, 1.0])
+    sampling = None
+    if rng.random() < 0.4:
+        sampling = (0.9 * _peaked(rng, lengths**-pull) + 0.1 / states) * ~terminal
+        sampling /= sampling.sum()
+    return Problem(
+        transitions, rewards, discount, features, behavior, policy, None, terminal, sampling, name=f"hostile-{seed}"
+    )
+
+
+def _heavy_features(rng: np.random.Generator, states: int, actions: int, width: int) -> Floats:
+    features = rng.standard_t(3, (states, actions, width)) * rng.lognormal(0, 0.7, (states, actions, 1))
+    if rng.random() < 0.5:
+        features = np.abs(features)
+    if rng.random() < 0.2:
+        features = np.dstack([features, features @ rng.random(width)])
+    return features * 10 ** rng.uniform(-2, 2)
+
+
+def _peaked(rng: np.random.Generator, odds: Floats) -> Floats:
+    """Distributions over the last axis with most of their mass on few entries, likelier those with high `odds`."""
+    mass = odds * rng.lognormal(0, 2, odds.shape)
+    return mass / mass.sum(axis=-1, keepdims=True)
+
+
 def _scattered(rng: np.random.Generator, entries: Floats, width: int) -> sparse.csr_array:
     """Each row of `entries` spread over distinct random columns."""
     rows, count = entries.shape
