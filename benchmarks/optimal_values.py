@@ -1,12 +1,12 @@
-"""Time `optimal_values` beside QuantEcon's DiscreteDP: OMP_NUM_THREADS=1 python benchmarks/optimal_values.py
+"""Time `optimal_values` beside QuantEcon's DiscreteDP: python benchmarks/optimal_values.py
 
 Both start from a problem that is already built. QuantEcon is credited with its fastest method, asked for the accuracy
 that untriad promises. Errors are relative to the largest value, and measured against its exact policy iteration.
 """
 
+from timing import fastest, one_core, report  # isort: skip
+
 import copy
-import time
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -28,16 +28,6 @@ def grid(side: int, slip: float = 0.2) -> Problem:
     return Problem(transitions, -np.ones((cells.size, 4)), 0.99, terminal=cells.ravel() == 0)
 
 
-def timed(solve: Callable[[], np.ndarray], seconds: float = 0.5) -> tuple[float, np.ndarray]:
-    """The best time of repeated calls, and their result."""
-    times, values = [], solve()
-    while sum(times) < seconds:
-        began = time.perf_counter()
-        solve()
-        times.append(time.perf_counter() - began)
-    return min(times), values
-
-
 def ours(problem: Problem) -> np.ndarray:
     return optimal_values(copy.copy(problem)).v  # a copy starts with an empty cache
 
@@ -51,7 +41,7 @@ def peer(problem: Problem, dense: bool) -> DiscreteDP:
     return DiscreteDP(problem.rewards.flatten(), problem.transitions.copy(), problem.discount, *pairs)
 
 
-def compare(label: str, problem: Problem, dense: bool) -> str:
+def compare(label: str, problem: Problem, dense: bool) -> None:
     program = peer(problem, dense)
     exact = program.solve("pi", max_iter=60).v  # ties can keep it switching between optimal policies
     scale = np.abs(exact).max()
@@ -62,26 +52,20 @@ def compare(label: str, problem: Problem, dense: bool) -> str:
     def error(values: np.ndarray) -> float:
         return np.abs(values - exact).max() / scale
 
-    results = {method: timed(partial(theirs, method)) for method in ("pi", "mpi", "vi")}
-    method = min((name for name in results if error(results[name][1]) <= ACCURACY), key=lambda name: results[name][0])
-    both = [timed(partial(ours, problem)), results[method]]
-    cells = [f"{seconds * 1e3:.1f} ms ({error(values):.0e})" for seconds, values in both]
-    ratio = both[1][0] / both[0][0]
-    return f"| {label} | {problem.n_actions} | {problem.discount} | {cells[0]} | {cells[1]}, {method} | {ratio:.1f}x |"
+    methods = [method for method in ("pi", "mpi", "vi") if error(theirs(method)) <= ACCURACY]
+    _, method = min(zip(fastest(*(partial(theirs, each) for each in methods), rounds=1), methods, strict=True))
+    mine, other = fastest(partial(ours, problem), partial(theirs, method), rounds=30)
+    case = f"optimal values, {label}, {problem.n_actions} actions, γ {problem.discount}"
+    assert error(ours(problem)) <= ACCURACY, case
+    report(case, mine * 1e3, other * 1e3, f"QuantEcon, {method}", unit="ms")
 
 
 def main() -> None:
-    print("| transitions | actions | discount | untriad (error) | QuantEcon (error) | ratio |\n" + "|---" * 6 + "|")
-    for actions, successors, discount in CASES:
-        problem = random_problem(1000, actions, seed=0, discount=discount, successors=successors)
-        label = f"sparse, {successors} a row" if successors else "dense"
-        print(compare(label, problem, dense=successors is None), flush=True)
-    print(compare("32×32 grid", grid(32), dense=False))
-    large = random_problem(100_000, 4, seed=0, discount=0.99, successors=5)
-    for label, average_reward in (("discounted", False), ("average reward", True)):
-        began = time.perf_counter()
-        optimal_values(large, average_reward)
-        print(f"100,000 states, 4 actions, 5 successors, {label}: {time.perf_counter() - began:.2f} s")
+    with one_core():
+        for actions, successors, discount in CASES:
+            problem = random_problem(1000, actions, seed=0, discount=discount, successors=successors)
+            compare(f"{successors} a row" if successors else "dense", problem, dense=successors is None)
+        compare("32×32 grid", grid(32), dense=False)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,9 @@
 `choice` holds an action for each state.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
@@ -11,11 +14,14 @@ from untriad.problems.graphs import distances, sustainable
 from untriad.problems.linear import Solver
 from untriad.problems.problem import Problem
 from untriad.problems.representation import Matrix, under
+from untriad.problems.sweeps import sweep
 from untriad.problems.tables import Floats, Indices
 
 TIE = 1e-12  # relative differences below this are rounding; it must exceed the solver's residual
 ACCURACY = 1e-10  # the relative error bound at which a search may stop
-ROUNDS, SWEEPS = 200, 16  # of modified policy iteration, before exact evaluation takes over
+ROUNDS = 200  # of modified policy iteration, before exact evaluation takes over
+SWEEPS = (4, 12)  # in a round, between tests of whether it has gone far enough
+TINY = 2**14  # entries up to which a dense product costs less than the call of a sparse one
 
 
 def one_hot(choice: Indices, actions: int) -> Floats:
@@ -50,13 +56,12 @@ def best_discounted(problem: Problem, discount: float) -> tuple[Floats, Indices]
         goal = allowed / horizon / 2
         settled = np.array_equal(rows, before)
         if not settled:
-            chain, paid = transitions[rows], rewards[rows]
-            chain *= discount
+            evaluate = _evaluator(transitions, rows, discount, rewards[rows])
             goal = max(goal, (high - low) / 30)
-        values, spread = _evaluate(chain, paid, best, goal)
+        values, spread = evaluate(best, goal)
         if settled and spread > 0.9 * (high - low):
             break
-        q = backup(problem, values, discount)
+        q = (rewards + transitions @ (discount * values)).reshape(q.shape)
     return _policy_iteration(problem, choice, discount)
 
 
@@ -90,20 +95,40 @@ def best_average(problem: Problem) -> Indices:
     return choice
 
 
-def _evaluate(chain: Matrix, paid: Floats, values: Floats, goal: float) -> tuple[Floats, float]:
-    """Values nearer to the solution of v = paid + chain·v, and the spread of their last change."""
-    if not isinstance(chain, np.ndarray) and chain.nnz == len(paid):
-        # A deterministic chain never mixes, but squaring it is cheap and doubles the steps that are summed.
-        following, weights = chain.indices.astype(np.intp), chain.data
-        while 1e-17 < weights.max() < 1:
-            paid = paid + weights * paid[following]
-            following, weights = following[following], weights * weights[following]
-        return paid, 0.0
-    for sweep in range(1, SWEEPS + 1):
-        earlier, values = values, paid + chain @ values
-        if sweep % 4 == 0 and (spread := np.ptp(values - earlier)) <= goal:  # a test costs as much as a sweep
+def _evaluator(
+    transitions: Matrix, rows: Indices, discount: float, paid: Floats
+) -> Callable[[Floats, float], tuple[Floats, float]]:
+    """From values and a goal to values nearer to v = paid + γ·transitions[rows]·v, and the spread of their change."""
+    if isinstance(transitions, np.ndarray):
+        return partial(_repeat, partial(_dense_sweeps, transitions[rows], discount, paid))
+    starts, ends = transitions.indptr[rows], transitions.indptr[rows + 1]
+    if (ends - starts).max() == 1:
+        return lambda values, goal: (_double(transitions.indices[starts].astype(np.intp), discount, paid), 0.0)
+    return partial(_repeat, partial(sweep, transitions, starts, ends, discount, paid))
+
+
+def _repeat(
+    sweeps: Callable[[Floats, int], tuple[Floats, Floats]], values: Floats, goal: float
+) -> tuple[Floats, float]:
+    for count in SWEEPS:
+        earlier, values = sweeps(values, count)
+        change = values - earlier
+        if (spread := change.max() - change.min()) <= goal:
             break
     return values, spread
+
+
+def _dense_sweeps(chain: Floats, discount: float, paid: Floats, values: Floats, count: int) -> tuple[Floats, Floats]:
+    for _ in range(count):
+        earlier, values = values, paid + chain @ (discount * values)
+    return earlier, values
+
+
+def _double(following: Indices, discount: float, paid: Floats) -> Floats:
+    """A deterministic chain never mixes, but squaring it is cheap and doubles the steps that are summed."""
+    while discount > 1e-17:
+        paid, following, discount = paid + discount * paid[following], following[following], discount * discount
+    return paid
 
 
 def _policy_iteration(problem: Problem, choice: Indices, discount: float) -> tuple[Floats, Indices]:
@@ -144,4 +169,7 @@ def _expected(problem: Problem, values: Floats) -> Floats:
 
 def _fastest(matrix: sparse.csr_array) -> Matrix:
     """A full sparse matrix holds its dense form already, which BLAS multiplies faster."""
-    return matrix.data.reshape(matrix.shape) if matrix.nnz == matrix.shape[0] * matrix.shape[1] else matrix
+    entries = matrix.shape[0] * matrix.shape[1]
+    if matrix.nnz == entries:
+        return matrix.data.reshape(matrix.shape)
+    return matrix.toarray() if entries <= TINY else matrix
