@@ -1,0 +1,213 @@
+"""Control with a moderate number of features, where the policies follow the weights.
+
+There may be no fixed point or several, and a stable one need not attract a given start. So the expected update is
+followed from the start: each step solves the linear motion of the present policies exactly, and is as long as those
+stay good.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.linalg import norm
+from scipy.linalg import expm
+
+from untriad.algorithms import Algorithm, Periodic
+from untriad.analysis.linear import Equilibrium, System, decisive
+from untriad.analysis.moments import moments
+from untriad.analysis.outcome import Outcome
+from untriad.analysis.transitions import WeightedTransitions, dense
+from untriad.problems.tables import Floats
+
+_STEPS = 600
+_DRIFT = 0.15  # the share of a step that a change of policy within it may spoil
+_FAR = 1e9  # times the size that the start and the rewards call for
+_NEAR = 0.02  # of a fixed point's size: a path this close to a stable one has arrived
+_PROBES = 6  # pairs of opposite random starts
+_MOST_KEPT = 2**22  # numbers in the systems that are kept for reuse
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """The linear motion `θ̇ = push − matrix·θ` under one pair of policies."""
+
+    system: System
+    matrix: Floats
+    push: Floats
+    ridge: float
+    start: Floats
+
+    @cached_property
+    def equilibrium(self) -> Equilibrium:
+        return self.system.equilibrium(self.ridge, self.start)
+
+    def velocity(self, point: Floats) -> Floats:
+        return self.push - self.matrix @ point
+
+
+class Flow:
+    def __init__(self, transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) -> None:
+        self.transitions, self.algorithm, self.ridge = transitions, algorithm, ridge
+        self.start = transitions.start(algorithm)
+        self._pieces: dict[bytes, Piece] = {}
+        self._like: System | None = None
+        self._smooth = algorithm.soft or getattr(algorithm, "softmax_share", 0) > 0
+        self._periodic = isinstance(algorithm.target, Periodic)
+        self._first = first = self.piece(self.start)
+        # The time in which the fastest direction moves, and the size of a first guess at the answer.
+        self._tick = 1.0 if algorithm.target is not None else 1 / (norm(first.system.held(ridge), 1) or 1.0)
+        self._scale = float(norm(self.start) + norm(first.system.motion(ridge, target=True)[1])) or 1.0
+
+    def piece(self, point: Floats) -> Piece:
+        transitions = self.transitions
+        weights = point[: transitions.n_features]
+        policy = transitions.policy_at(weights, self.algorithm)
+        key = b"" if self._smooth else policy.tobytes()
+        if key in self._pieces:
+            return self._pieces[key]
+        found = moments(transitions, policy, transitions.shares_at(weights))
+        system = System(found, self.algorithm, transitions.ridge_scales, transitions.penalty, self._like)
+        if transitions.behavior is None:
+            self._like = system
+        piece = Piece(system, *system.motion(self.ridge), self.ridge, self.start)
+        if key and len(self._pieces) * (policy.size + 4 * len(point) ** 2) < _MOST_KEPT:
+            self._pieces[key] = piece
+        return piece
+
+    def follow(self, point: Floats | None = None) -> Outcome:
+        """What becomes of a run from `point`, or from the initial weights."""
+        point = self.start if point is None else point
+        piece, length = self.piece(point), self._tick / 2
+        far, sizes, time = _FAR * max(self._scale, float(norm(point))), [], 0.0
+        check = 8  # the next step at which a smooth motion is tried for a fixed point
+        for step in range(_STEPS):
+            with np.errstate(all="ignore"):
+                after = point + piece.velocity(point) if self._periodic else _advance(piece, point, length)
+                size = float(norm(after))
+            if not self._periodic and not size < 1e3 * max(float(norm(point)), self._scale):
+                length /= 4
+                continue
+            if not size < far:
+                return self._lost("diverges", piece, point)
+            following = self.piece(after)
+            spoilt = 0.0 if following is piece else length * norm(following.velocity(after) - piece.velocity(after))
+            allowed = _DRIFT * norm(after - point)
+            if not self._periodic and spoilt > 2 * allowed and length > self._tick / 8:
+                length /= 3
+                continue
+            due = step >= check if self._smooth else following is piece
+            point, piece, time = after, following, time + (1.0 if self._periodic else length)
+            length = min(length * (2 if spoilt <= allowed / 2 else 1), 1e14 * self._tick)
+            sizes.append((time, size))
+            if due:
+                check = step + 4 + step // 4
+                if (outcome := self._arrival(piece, point)) is not None:
+                    return outcome
+            if size < 1e-12 * self._scale and not piece.push.any():
+                # Without rewards all policies meet at 0, and the path may spiral in through several of them.
+                rate = float(np.log(self._scale / max(size, 1e-300)) / time)
+                return Outcome("settles", np.zeros(len(point)), rate, None, piece.system)
+        return self._undecided(piece, point, np.array(sizes))
+
+    def _arrival(self, piece: Piece, point: Floats) -> Outcome | None:
+        """The outcome, if `point` is close to a stable fixed point."""
+        goal = piece.equilibrium.point
+        if goal is None or norm(goal - point) > _NEAR * norm(goal) + 1e-12 * self._scale:
+            return None
+        found = self.solve(goal)
+        if found is None or found.point is None or found.margin <= 0:
+            return None
+        if norm(found.point - point) > 5 * _NEAR * norm(found.point) + 1e-11 * self._scale:
+            return None
+        return Outcome("settles", found.point, found.margin, found.eigenvalue, self.piece(found.point).system)
+
+    def _undecided(self, piece: Piece, point: Floats, path: Floats) -> Outcome:
+        """Judge a path that is still under way by the trend of its size, and of its distance to a fixed point."""
+        times, sizes = path.T
+        middle, late = (sizes[len(sizes) * part // 4 :][: len(sizes) // 4].max() for part in (2, 3))
+        found = self.solve(point)
+        if found is not None and found.point is not None and found.margin > 0 and found.point.any():
+            goal = norm(found.point)
+            if abs(late - goal) < 0.9 * abs(middle - goal) or norm(point - found.point) < _NEAR * goal:
+                return Outcome("settles", found.point, found.margin, found.eigenvalue, self.piece(found.point).system)
+        growth = float(np.log(late / middle) / (times[-1] - times[len(times) * 3 // 4]))
+        if late < 0.95 * middle and not piece.push.any():
+            return Outcome("settles", np.zeros(len(point)), -growth, None, piece.system)
+        return self._lost("diverges" if late > 1.05 * middle else "wanders", piece, point)
+
+    def _lost(self, fate: str, piece: Piece, point: Floats) -> Outcome:
+        found, last = self.solve(self.start) or self.solve(point), piece.equilibrium
+        eigenvalue = last.eigenvalue if last.margin <= 0 else None
+        return Outcome(fate, None if found is None else found.point, min(last.margin, 0.0), eigenvalue, piece.system)
+
+    def solve(self, point: Floats) -> Equilibrium | None:
+        """A fixed point near `point`, stable or not, by Newton's method. For a greedy policy that is policy iteration."""
+        seen: list[Piece] = []
+        for _ in range(30):
+            piece = self.piece(point)
+            if piece in seen or (goal := piece.equilibrium.point) is None or not norm(goal) < 1e100:
+                return None
+            seen.append(piece)
+            if not self._smooth:
+                slack = norm(self.piece(goal).velocity(goal))
+                if slack <= 1e-11 * (norm(piece.push) + norm(piece.matrix) * norm(goal)):
+                    return piece.equilibrium
+                point = goal
+                continue
+            directions = piece.system.directions(self.ridge)
+            slope = self._slope(point, piece, directions)
+            if norm(goal - point) <= 1e-10 * norm(goal) + 1e-14 * self._scale:
+                return Equilibrium(goal, *decisive(np.linalg.eigvals(slope), self.algorithm))
+            across = goal - point - directions @ ((goal - point) @ directions)
+            point = point + across + directions @ np.linalg.lstsq(slope, piece.velocity(point + across) @ directions)[0]
+        return None
+
+    def _slope(self, point: Floats, piece: Piece, directions: Floats) -> Floats:
+        """M with the policies' own response added: minus the Jacobian of the motion."""
+        nudge, velocity = 1e-7 * max(float(norm(point)), 1e-3 * self._scale), piece.velocity(point)
+        slope = piece.matrix @ directions
+        for column, direction in enumerate(directions.T):
+            slope[:, column] -= (self.piece(point + nudge * direction).velocity(point) - velocity) / nudge
+        return directions.T @ slope
+
+    def starts(self, size: float) -> list[Floats]:
+        """Seeded starts in opposite pairs, `size` times as large as a first guess at the answer."""
+        directions = self._first.system.directions(self.ridge)
+        draws = np.random.default_rng(0).normal(size=(_PROBES, directions.shape[1])) @ directions.T
+        draws[0] = self._first.system.moments.mean @ directions[: self.transitions.n_features] @ directions.T
+        moves = [size * self._scale * draw / (norm(draw) or 1.0) for draw in draws]
+        return [self.start + sign * move for move in moves for sign in (1, -1)]
+
+    def runs_away(self) -> bool:
+        """Whether some weights that are so large that the rewards no longer matter keep growing."""
+        return any(self.follow(start).fate == "diverges" for start in self.starts(1e6))
+
+    def fixed_points(self) -> list[Equilibrium]:
+        """The distinct fixed points that a search from many starts finds."""
+        found: list[Equilibrium] = []
+        points: list[Floats] = []
+        for start in (self.start, *self.starts(1.0), *self.starts(100.0)):
+            each = self.solve(start)
+            if each is not None and each.point is not None:
+                if all(norm(each.point - point) > 1e-6 * (norm(point) + self._scale) for point in points):
+                    found.append(each)
+                    points.append(each.point)
+        return found
+
+    def contraction(self) -> float:
+        """`γ‖X'(C + P)⁻¹XᵀD‖∞`. Below 1, the target's map contracts under every policy at once."""
+        transitions, system = self.transitions, self._first.system
+        if transitions.features.shape[0] * transitions.next_features.shape[0] > _MOST_KEPT:
+            return np.inf
+        basis = system.basis(self.ridge)
+        weighted = (transitions.shares[:, None] * dense(transitions.features @ basis)).T
+        fit = transitions.next_features @ basis @ np.linalg.solve(basis.T @ system.held(self.ridge) @ basis, weighted)
+        return transitions.discount * float(np.abs(fit).sum(axis=1).max())
+
+
+def _advance(piece: Piece, point: Floats, length: float) -> Floats:
+    velocity = piece.velocity(point)
+    speed = norm(velocity) or 1.0
+    generator = np.zeros((len(point) + 1,) * 2)
+    generator[:-1, :-1], generator[:-1, -1] = -length * piece.matrix, length * velocity / speed
+    return point + speed * expm(generator)[:-1, -1]

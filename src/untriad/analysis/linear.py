@@ -1,0 +1,174 @@
+"""An algorithm's expected update while its policies are held still, at any ridge, from moments alone.
+
+Every family has the form `v̇ = b + Nθ − (C + P)v`, where P is the diagonal penalty. v is w, or `[w; r̄]` for the
+differential family. The gradient family has `AᵀC⁻¹A` for C, and no N. Without a target network θ is v. With one, v
+keeps up with θ, which then moves along `(C + P)⁻¹(b + Nθ) − θ`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from untriad.algorithms import Algorithm, Periodic
+from untriad.analysis.moments import Moments
+from untriad.problems.tables import Floats
+
+_RANK = 1e-13  # eigenvalues of the features' correlations below this share of the largest are rounding
+_NEUTRAL = 1e-11  # the same, for those of the motion
+
+
+@dataclass(frozen=True)
+class Rates:
+    """How fast the slowest direction that matters settles, for a step of 1. Negative where it grows."""
+
+    target: float  # the least real part of eig((C + P)⁻¹(A + P))
+    weights: float  # the least real part of eig(A + P)
+    features: float  # the least eigenvalue of C + P
+
+
+@dataclass(frozen=True, eq=False)
+class Equilibrium:
+    point: Floats | None  # None if the motion drifts for ever
+    margin: float  # positive if stable: the least real part, or 1 − spectral radius for a periodic target
+    eigenvalue: complex  # the one that sets the margin
+
+
+class System:
+    """`like` is a system with the same shares and penalties, whose span is then not worked out again."""
+
+    def __init__(
+        self,
+        moments: Moments,
+        algorithm: Algorithm,
+        ridge_scales: Floats | None = None,
+        penalty: Floats | None = None,
+        like: "System | None" = None,
+    ) -> None:
+        self.moments, self.algorithm = moments, algorithm
+        size = len(moments.paid)
+        self._even = ridge_scales is None
+        self.scales = np.ones(size) if ridge_scales is None else ridge_scales
+        self.extra = np.zeros(size) if penalty is None else penalty
+        self.gram, self.cross, self.paid = moments.gram, moments.cross, moments.paid
+        self._seen: Floats = span(self.gram + np.diag(self.extra)) if like is None else like._seen
+        self._span = self._seen
+        if algorithm.gradient:
+            basis = self._seen if penalty is None else span(self.gram)
+            difference = basis.T @ (self.gram - self.cross)
+            left = np.linalg.solve(basis.T @ self.gram @ basis, difference).T
+            self.gram, self.cross, self.paid = left @ difference, np.zeros((size, size)), left @ (basis.T @ self.paid)
+            self._span = span(self.gram + np.diag(self.extra))
+        elif algorithm.differential:
+            self.gram, self._span = _bordered(self.gram, 1.0), _bordered(self._seen, 1.0)
+            self.cross = _bordered(self.cross, 0.0)
+            self.cross[:-1, -1], self.cross[-1, :-1] = -moments.mean, moments.next_mean - moments.mean
+            self.paid = np.append(self.paid, moments.mean_reward)
+            self.scales, self.extra = np.append(self.scales, 0.0), np.append(self.extra, 0.0)
+
+    def basis(self, ridge: float) -> Floats:
+        """Orthonormal columns, outside which the weights stand still or only decay."""
+        return self._span if self._even or ridge == 0 else np.eye(len(self.paid))
+
+    def held(self, ridge: float) -> Floats:
+        """C + P."""
+        return self.gram + np.diag(ridge * self.scales + self.extra)
+
+    def motion(self, ridge: float, target: bool | None = None) -> tuple[Floats, Floats]:
+        """M and c of `θ̇ = c − Mθ`, with the algorithm's target network or as `target` says."""
+        held = self.held(ridge)
+        if not (self.algorithm.target is not None if target is None else target):
+            return held - self.cross, self.paid
+        basis = self.basis(ridge)
+        solved = basis @ np.linalg.solve(basis.T @ held @ basis, basis.T @ np.column_stack([self.cross, self.paid]))
+        return (np.eye(len(held)) if ridge > 0 else basis @ basis.T) - solved[:, :-1], solved[:, -1]
+
+    def directions(self, ridge: float, target: bool | None = None) -> Floats:
+        """`basis`, less the constant shift of differential values where that is neutral."""
+        basis = self.basis(ridge)
+        if ridge > 0 or self._shift is None:
+            return basis
+        # The update of r̄ then repeats the mean update of the values, so their difference is conserved.
+        slow = self.algorithm.target is not None if target is None else target
+        conserved = np.append(self.moments.mean if slow else self._shift, -1.0)
+        return basis @ np.linalg.qr((conserved @ basis)[:, None], mode="complete")[0][:, 1:]
+
+    @cached_property
+    def _shift(self) -> Floats | None:
+        """The weights that predict 1 everywhere at no penalty, if there are any."""
+        if not self.algorithm.differential:
+            return None
+        basis, mean = self._seen, self.moments.mean
+        weights = basis @ np.linalg.solve(basis.T @ self.held(0.0)[:-1, :-1] @ basis, mean @ basis)
+        return weights if abs(1 - mean @ weights) < 1e-10 else None
+
+    def equilibrium(self, ridge: float, start: Floats | None = None) -> Equilibrium:
+        """The fixed point and its stability. Where there are many, it is the one that `start` leads to."""
+        matrix, push = self.motion(ridge)
+        directions = self.directions(ridge)
+        base = np.zeros(len(push)) if start is None or ridge > 0 else start
+        reduced, right = directions.T @ matrix @ directions, (push - matrix @ base) @ directions
+        eigenvalues = np.linalg.eigvals(reduced)
+        neutral = self._neutral(eigenvalues)
+        if not neutral.any():
+            move = np.linalg.solve(reduced, right)
+        else:
+            # A run moves only within the matrix's range.
+            move = reduced @ np.linalg.lstsq(reduced @ reduced, right, rcond=1e-14)[0]
+            if np.linalg.norm(reduced @ move - right) > 1e-7 * np.linalg.norm(right):
+                return Equilibrium(None, *decisive(np.where(neutral, 0, eigenvalues), self.algorithm))
+        return Equilibrium(base + directions @ move, *decisive(eigenvalues[~neutral], self.algorithm))
+
+    def _neutral(self, eigenvalues: np.ndarray) -> np.ndarray:
+        sizes = np.abs(eigenvalues)
+        return sizes <= (_NEUTRAL if self.algorithm.target is not None else 1e-15 * sizes.max(initial=0))
+
+    def contraction(self, ridge: float) -> float:
+        """The norm of the target's map, measured by C + P. Below 1, every kind of target network converges."""
+        basis = self.basis(ridge)
+        try:
+            root = np.linalg.cholesky(basis.T @ self.held(ridge) @ basis)
+        except np.linalg.LinAlgError:
+            return np.inf
+        whitened = np.linalg.solve(root, basis.T)
+        return float(np.linalg.svd(whitened @ self.cross @ whitened.T, compute_uv=False).max(initial=0))
+
+    def rates(self, ridge: float) -> Rates | None:
+        """None if every feature is 0."""
+        if not self._seen.size:
+            return None
+        least = []
+        for target in (True, False):
+            directions = self.directions(ridge, target)
+            eigenvalues = np.linalg.eigvals(directions.T @ self.motion(ridge, target)[0] @ directions)
+            moving = eigenvalues[np.abs(eigenvalues) > 1e-14 * np.abs(eigenvalues).max(initial=0)]
+            least.append(float(moving.real.min()) if moving.size else 1.0)
+        size = len(self._seen)
+        held = self.moments.gram + np.diag((ridge * self.scales + self.extra)[:size])
+        return Rates(least[0], least[1], float(np.linalg.eigvalsh(self._seen.T @ held @ self._seen)[0]))
+
+
+def decisive(eigenvalues: np.ndarray, algorithm: Algorithm) -> tuple[float, complex]:
+    """The margin of stability, given the eigenvalues of M, and the eigenvalue that sets it."""
+    if not len(eigenvalues):
+        return 1.0, 1.0
+    margins = 1 - np.abs(1 - eigenvalues) if isinstance(algorithm.target, Periodic) else eigenvalues.real
+    margins = np.where(np.abs(margins) <= 1e-12 * np.abs(eigenvalues), 0, margins)  # an undamped oscillation
+    worst = margins.argmin()
+    return float(margins[worst]), complex(eigenvalues[worst])
+
+
+def span(gram: Floats) -> Floats:
+    """An orthonormal basis of a Gram matrix's range. A feature counts however small its scale."""
+    used = gram.diagonal() > 0
+    sizes = np.sqrt(gram.diagonal()[used])
+    axes = np.eye(len(gram))[:, used]
+    eigenvalues, vectors = np.linalg.eigh(gram[used][:, used] / sizes / sizes[:, None])
+    real = eigenvalues > _RANK * eigenvalues.max(initial=0)
+    return axes if real.all() else axes @ np.linalg.qr(sizes[:, None] * vectors[:, real])[0]
+
+
+def _bordered(matrix: Floats, corner: float) -> Floats:
+    result = np.zeros((matrix.shape[0] + 1, matrix.shape[1] + 1))
+    result[:-1, :-1], result[-1, -1] = matrix, corner
+    return result

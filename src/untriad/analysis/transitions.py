@@ -1,0 +1,172 @@
+"""What the analysis works on: transitions with weights. A finite problem and a log both reduce to them."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from untriad.algorithms import Algorithm, Control
+from untriad.problems import Problem, discount_of, visitation
+from untriad.problems.representation import Matrix, under
+from untriad.problems.tables import Flags, Floats
+
+T = TypeVar("T")
+
+_SMALL = 2**14  # entries up to which a dense product beats the overhead of a sparse one
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedTransitions:
+    """n rows with d features, which lead to m next states with A actions each.
+
+    At ridge η, weight j decays by `η·ridge_scales[j] + penalty[j]`.
+    """
+
+    features: Matrix  # n×d
+    shares: Floats  # n, with sum 1
+    rewards: Floats  # n
+    successors: sparse.csr_array  # n×m probabilities, without the discount; what a row lacks of 1 is termination
+    next_features: Matrix  # (m·A)×d
+    policy: Floats | None  # m×A; None in control
+    mask: Flags | None  # m×A: the actions that control may choose
+    discount: float  # 1 for average reward
+    ridge_scales: Floats | None = None  # d, positive
+    penalty: Floats | None = None  # d
+    restart: Floats | None = None  # m: where termination leads, if anywhere
+    behavior: Callable[[Floats], Floats] | None = None  # the shares at given target weights, if they follow those
+    initial_weights: Floats | None = None
+    finite_values: bool = False  # the rows are a whole model, whose true values are known to be finite
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.features.shape[1])
+
+    @property
+    def n_actions(self) -> int:
+        return int(self.next_features.shape[0] // max(self.successors.shape[1], 1)) or 1
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
+
+    def start(self, algorithm: Algorithm) -> Floats:
+        """The initial weights, followed by a reward rate of 0 if the algorithm has one."""
+        weights = np.zeros(self.n_features) if self.initial_weights is None else self.initial_weights
+        return np.append(weights, 0.0) if algorithm.differential else weights
+
+    def shares_at(self, weights: Floats) -> Floats:
+        return self.shares if self.behavior is None else self.behavior(weights)
+
+    def policy_at(self, weights: Floats, algorithm: Algorithm) -> Floats:
+        """The m×A policy that `algorithm` bootstraps with while its target holds `weights`."""
+        if not isinstance(algorithm, Control):
+            assert self.policy is not None
+            return self.policy
+        values = (self.next_features @ weights).reshape(-1, self.n_actions)
+        if self.mask is not None:
+            values = np.where(self.mask, values, np.finfo(float).min)
+        return softmax(values, algorithm.temperature) if algorithm.soft else greedy(values)
+
+    def averaged(self, policy: Floats) -> Matrix:
+        """x̄' for each next state: m×d."""
+        if isinstance(self.next_features, np.ndarray):
+            return np.einsum("sa,sad->sd", policy, self.next_features.reshape(*policy.shape, self.n_features))
+        return under(policy, self.next_features)
+
+    def expected(self, values: Floats) -> Floats:
+        """Each row's expectation of `values`, which has an entry for each next state."""
+        result = self.successors @ values
+        return result if self.restart is None else result + self.ending * (self.restart @ values)
+
+    def arrivals(self, shares: Floats) -> Floats:
+        """The share of steps that arrive in each next state."""
+        result = shares @ self.successors
+        return result if self.restart is None else result + (shares @ self.ending) * self.restart
+
+    @cached_property
+    def ending(self) -> Floats:
+        return np.maximum(1 - self.successors.sum(axis=1), 0)
+
+    @cached_property
+    def one_hot(self) -> bool:
+        """Whether every row of features is a single 1, or empty: a table, whose cells may hold several states."""
+        return _one_hot(self.features) and (self.next_features is self.features or _one_hot(self.next_features))
+
+    @cached_property
+    def tabular(self) -> bool:
+        """Whether every visited row has a feature of its own."""
+        visited = (self.shares > 0).astype(float)
+        return self.one_hot and np.count_nonzero(visited @ self.features) == visited.sum()
+
+
+def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
+    """The problem as `algorithm` meets it in the long run. It has a row for each row of the feature matrix."""
+    problem.check(algorithm)
+    features = compact(problem.feature_matrix(algorithm))
+    successors, rewards, visits = problem.transitions, problem.rewards.ravel(), visitation(problem)
+    policy = None if algorithm.control else problem.policy_for(algorithm)
+    if algorithm.state_values:  # the importance ratios turn the behavior's actions into the policy's
+        assert policy is not None
+        successors, rewards = under(policy, successors), under(policy, rewards)
+        visits, policy = visits.sum(axis=1), np.ones((problem.n_states, 1))
+    episodic = problem.terminal.any()
+    if episodic:
+        going_on = successors.data * ~problem.terminal[successors.indices]
+        successors = sparse.csr_array((going_on, successors.indices, successors.indptr), successors.shape)
+
+    def behavior(weights: Floats) -> Floats:
+        assert isinstance(algorithm, Control)
+        values = (features @ weights).reshape(problem.behavior.shape)
+        if algorithm.epsilon is not None:
+            table = algorithm.epsilon / problem.n_actions + (1 - algorithm.epsilon) * greedy(values)
+        else:
+            share = algorithm.softmax_share
+            table = (1 - share) * problem.behavior + share * softmax(values, algorithm.temperature)
+        return visitation(problem, table).ravel()
+
+    follows, initial = isinstance(algorithm, Control) and algorithm.follows_target, problem.initial(algorithm)
+    return WeightedTransitions(
+        features=features,
+        shares=behavior(initial) if follows else visits.ravel(),
+        rewards=rewards,
+        successors=successors,
+        next_features=features,
+        policy=policy,
+        mask=None,
+        discount=1.0 if algorithm.differential else discount_of(problem),
+        restart=problem.start if algorithm.differential and episodic else None,
+        behavior=behavior if follows else None,
+        initial_weights=initial,
+        finite_values=True,
+    )
+
+
+def greedy(values: Floats) -> Floats:
+    """The greedy policy for a table of action values. Tied actions share equally."""
+    best = values == values.max(axis=1, keepdims=True)
+    return best / best.sum(axis=1, keepdims=True)
+
+
+def softmax(values: Floats, temperature: float) -> Floats:
+    with np.errstate(over="ignore"):
+        odds = np.exp((values - values.max(axis=1, keepdims=True)) / temperature)
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+def dense(matrix: Any) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def compact(matrix: Any) -> Matrix:
+    """`matrix`, made dense if it is small."""
+    return dense(matrix) if matrix.shape[0] * matrix.shape[1] <= _SMALL else matrix
+
+
+def _one_hot(matrix: Matrix) -> bool:
+    entries = matrix if isinstance(matrix, np.ndarray) else matrix.data
+    return bool(((entries == 0) | (entries == 1)).all() and matrix.sum(axis=1).max(initial=0) <= 1)

@@ -1,0 +1,168 @@
+"""Where an algorithm converges, and whether it does. The penalty is the squared ridge, whatever `algorithm` says."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from untriad.algorithms import Algorithm, Periodic
+from untriad.analysis import large
+from untriad.analysis.control import Flow
+from untriad.analysis.linear import Rates, System
+from untriad.analysis.moments import MOST_DENSE, moments
+from untriad.analysis.outcome import Outcome
+from untriad.analysis.transitions import WeightedTransitions
+from untriad.problems.tables import Floats
+
+_MOST_FOLLOWED = 128  # features in control, where each step of the path costs d³
+_MOST_RATED = 128  # features up to which a proved case is still solved densely
+_BELOW_ONE = 1 - 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class FixedPoint:
+    weights: Floats
+    reward_rate: float | None
+
+    @classmethod
+    def of(cls, point: Floats, algorithm: Algorithm) -> "FixedPoint":
+        return cls(point[:-1], float(point[-1])) if algorithm.differential else cls(point, None)
+
+    @property
+    def estimate(self) -> Floats:
+        """The weights, then the reward rate or 0."""
+        return np.append(self.weights, self.reward_rate or 0.0)
+
+
+class Stability:
+    """What a long run from the initial weights does, with small steps and a slow target.
+
+    Each attribute is worked out when it is first read, so a verdict that a table settles costs no solve.
+    """
+
+    def __init__(self, transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) -> None:
+        self.transitions, self.algorithm, self.ridge = transitions, algorithm, ridge
+        self._evident = evident(transitions, algorithm, ridge)
+        most = _MOST_RATED if self._evident else _MOST_FOLLOWED if algorithm.control else MOST_DENSE
+        self.dense = transitions.n_features <= most
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.transitions, self.algorithm, self.ridge)
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        transitions, algorithm, ridge = self.transitions, self.algorithm, self.ridge
+        if not self.dense:
+            return large.judge(transitions, algorithm, ridge)
+        if not algorithm.control:
+            system = system_of(transitions, algorithm)
+            found = system.equilibrium(ridge, transitions.start(algorithm))
+            fate = "settles" if found.margin > 0 else "diverges"
+            return Outcome(fate, found.point, found.margin, found.eigenvalue, system)
+        if self.proof and (only := self.flow.solve(self.flow.start)) and only.point is not None and only.margin > 0:
+            return Outcome("settles", only.point, only.margin, only.eigenvalue, self.flow.piece(only.point).system)
+        return self.flow.follow()
+
+    @cached_property
+    def proof(self) -> str | None:
+        """The sufficient condition that holds, if one does."""
+        algorithm = self.algorithm
+        if self._evident or not self.dense or algorithm.gradient or algorithm.differential:
+            return self._evident
+        if not algorithm.control:
+            factor = system_of(self.transitions, algorithm).contraction(self.ridge)
+            return f"the update is a contraction, by a factor of {factor:.4g}" if factor < _BELOW_ONE else None
+        if algorithm.target is None or self.transitions.behavior is not None:
+            return None
+        factor = self.flow.contraction()
+        return f"the update contracts under every policy, by a factor of {factor:.4g}" if factor < _BELOW_ONE else None
+
+    @property
+    def verdict(self) -> str:
+        """proved, stable or unstable."""
+        return "proved" if self.proof else "stable" if self.outcome.fate == "settles" else "unstable"
+
+    @property
+    def stable(self) -> bool:
+        return bool(self._evident) or self.outcome.fate == "settles" or bool(self.proof)
+
+    @property
+    def diverges(self) -> bool:
+        """Whether the weights grow without bound. An unstable run of control may also wander within bounds."""
+        return not self.stable and self.outcome.fate == "diverges"
+
+    @property
+    def margin(self) -> float:
+        """The least real part of the motion's eigenvalues; for a periodic target, 1 less the spectral radius."""
+        return self.outcome.margin
+
+    @property
+    def eigenvalue(self) -> complex | None:
+        return self.outcome.eigenvalue
+
+    @cached_property
+    def fixed_point(self) -> FixedPoint | None:
+        """The one that the run reaches; if it is unstable, one that it misses. None if none is found."""
+        if self._evident and not self.dense:
+            point = large.find_point(self.transitions, self.algorithm, self.ridge)
+        else:
+            point = self.outcome.point
+        return None if point is None else FixedPoint.of(point, self.algorithm)
+
+    @cached_property
+    def rates(self) -> Rates | None:
+        """The slowest rates, under the policies at the end. None where they would be costly."""
+        system = self.outcome.system if self.dense else None
+        return None if system is None else system.rates(self.ridge)
+
+    @cached_property
+    def runs_away(self) -> bool:
+        """Whether a run from some large weights diverges, as one of control can although this one settles."""
+        if self.diverges or self.proof or self.algorithm.gradient or not (self.algorithm.control and self.dense):
+            return self.diverges
+        return self.flow.runs_away()
+
+
+def stability(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) -> Stability:
+    return Stability(transitions, algorithm, ridge)
+
+
+def fixed_point(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) -> FixedPoint | None:
+    return Stability(transitions, algorithm, ridge).fixed_point
+
+
+def system_of(transitions: WeightedTransitions, algorithm: Algorithm) -> System:
+    """The linear system of an algorithm that evaluates a policy, which serves every ridge."""
+    return transitions.cached(
+        ("system", algorithm),
+        lambda: System(moments(transitions), algorithm, transitions.ridge_scales, transitions.penalty),
+    )
+
+
+def evident(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) -> str | None:
+    """A reason for stability that takes no solve."""
+    whole_table = transitions.finite_values and transitions.tabular
+    if algorithm.gradient:
+        return "a table holds the values of each policy exactly, and those are bounded" if whole_table else None
+    if algorithm.differential:
+        unpenalised = ridge == 0 and transitions.penalty is None
+        if whole_table and unpenalised and not isinstance(algorithm.target, Periodic) and _covered(transitions):
+            return "with a table this is relative value iteration"
+        return None
+    averages = transitions.one_hot and transitions.discount < 1 and transitions.behavior is None
+    if whole_table or averages:
+        return "a table only averages the values that it bootstraps from"
+    if transitions.policy is not None and transitions.next_features is transitions.features:
+        inflow = (transitions.arrivals(transitions.shares)[:, None] * transitions.policy).ravel()
+        ends = transitions.discount < 1 or transitions.finite_values
+        if ends and (transitions.discount * inflow <= transitions.shares * (1 + 1e-10)).all():
+            return "the data is on-policy, or as good as"
+    return None
+
+
+def _covered(transitions: WeightedTransitions) -> bool:
+    """Whether every cell of a table that is bootstrapped from is also updated."""
+    choices = np.ones(transitions.n_actions) if transitions.policy is None else transitions.policy
+    needed = (transitions.arrivals(transitions.shares)[:, None] * choices).ravel() @ transitions.next_features
+    return bool((transitions.shares @ transitions.features)[needed > 0].all())
