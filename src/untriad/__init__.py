@@ -32,27 +32,35 @@ __all__ = [
     "Problem",
     "QEvaluation",
     "QLearning",
+    "expected_path",
+    "analyze",
     "load_problem",
     "random_problem",
     "reproduce",
     "simulate",
+    "target_flow",
 ]
 
 # No submodule may be named like one of these: once imported, it would shadow the function.
 _LAZY = {
     "Learner": "learner",
     "Problem": "problems",
+    "expected_path": "simulation.expected",
+    "analyze": "analysis.analyzing",
     "load_problem": "problems",
     "random_problem": "problems",
     "reproduce": "reproduction",
     "simulate": "simulation",
+    "target_flow": "simulation.expected",
 }
 
 if TYPE_CHECKING:
+    from untriad.analysis.analyzing import analyze
     from untriad.learner import Learner
     from untriad.problems import Problem, load_problem, random_problem
     from untriad.reproduction import reproduce
     from untriad.simulation import simulate
+    from untriad.simulation.expected import expected_path, target_flow
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 
     def __getattr__(name: str) -> object:

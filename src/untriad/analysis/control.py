@@ -80,6 +80,8 @@ class Flow:
         piece, length = self.piece(point), self._tick / 2
         far, sizes, time = _FAR * max(self._scale, float(norm(point))), [], 0.0
         check = 8  # the next step at which a smooth motion is tried for a fixed point
+        # A greedy policy jumps however short the step; a softmax can be steep, and is then followed closely.
+        shortest = self._tick / (1e6 if self._smooth else 8)
         for step in range(_STEPS):
             with np.errstate(all="ignore"):
                 after = point + piece.velocity(point) if self._periodic else _advance(piece, point, length)
@@ -92,7 +94,7 @@ class Flow:
             following = self.piece(after)
             spoilt = 0.0 if following is piece else length * norm(following.velocity(after) - piece.velocity(after))
             allowed = _DRIFT * norm(after - point)
-            if not self._periodic and spoilt > 2 * allowed and length > self._tick / 8:
+            if not self._periodic and spoilt > 2 * allowed and length > shortest:
                 length /= 3
                 continue
             due = step >= check if self._smooth else following is piece
@@ -101,7 +103,7 @@ class Flow:
             sizes.append((time, size))
             if due:
                 check = step + 4 + step // 4
-                if (outcome := self._arrival(piece, point)) is not None:
+                if (outcome := self._arrival(piece, point, steep=length < self._tick / 16)) is not None:
                     return outcome
             if size < 1e-12 * self._scale and not piece.push.any():
                 # Without rewards all policies meet at 0, and the path may spiral in through several of them.
@@ -109,9 +111,9 @@ class Flow:
                 return Outcome("settles", np.zeros(len(point)), rate, None, piece.system)
         return self._undecided(piece, point, np.array(sizes))
 
-    def _arrival(self, piece: Piece, point: Floats) -> Outcome | None:
+    def _arrival(self, piece: Piece, point: Floats, *, steep: bool) -> Outcome | None:
         """The outcome, if `point` is close to a stable fixed point."""
-        goal = piece.equilibrium.point
+        goal = point if steep else piece.equilibrium.point
         if goal is None or norm(goal - point) > _NEAR * norm(goal) + 1e-12 * self._scale:
             return None
         found = self.solve(goal)
@@ -136,6 +138,7 @@ class Flow:
         return self._lost("diverges" if late > 1.05 * middle else "wanders", piece, point)
 
     def _lost(self, fate: str, piece: Piece, point: Floats) -> Outcome:
+        fate = "wanders" if self.algorithm.gradient else fate  # it descends an objective under every policy
         found, last = self.solve(self.start) or self.solve(point), piece.equilibrium
         eigenvalue = last.eigenvalue if last.margin <= 0 else None
         return Outcome(fate, None if found is None else found.point, min(last.margin, 0.0), eigenvalue, piece.system)
@@ -156,7 +159,7 @@ class Flow:
                 continue
             directions = piece.system.directions(self.ridge)
             slope = self._slope(point, piece, directions)
-            if norm(goal - point) <= 1e-10 * norm(goal) + 1e-14 * self._scale:
+            if norm(goal - point) <= 1e-9 * norm(goal) + 1e-14 * self._scale:
                 return Equilibrium(goal, *decisive(np.linalg.eigvals(slope), self.algorithm))
             across = goal - point - directions @ ((goal - point) @ directions)
             point = point + across + directions @ np.linalg.lstsq(slope, piece.velocity(point + across) @ directions)[0]

@@ -127,7 +127,7 @@ def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
         else:
             share = algorithm.softmax_share
             table = (1 - share) * problem.behavior + share * softmax(values, algorithm.temperature)
-        return visitation(problem, table).ravel()
+        return _visits(problem, table).ravel()
 
     follows, initial = isinstance(algorithm, Control) and algorithm.follows_target, problem.initial(algorithm)
     return WeightedTransitions(
@@ -144,6 +144,22 @@ def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
         initial_weights=initial,
         finite_values=True,
     )
+
+
+def _visits(problem: Problem, behavior: Floats) -> Floats:
+    """`visitation`, at a tenth of its overhead on a small problem: control asks for it at every step of a path."""
+    if problem.sampling is not None:
+        return problem.sampling[:, None] * behavior
+    if problem.n_states * behavior.size > 16 * _SMALL:
+        return visitation(problem, behavior)
+    steps = problem.cached("dense steps", lambda: dense(problem.transitions).reshape(*behavior.shape, -1))
+    chain = np.einsum("sa,sat->st", behavior, steps)
+    chain = chain * ~problem.terminal + np.outer(chain @ problem.terminal, problem.start)
+    balance = np.eye(len(chain)) - chain.T + problem.start[:, None]
+    states, _, rank, _ = np.linalg.lstsq(balance, problem.start, rcond=1e-9)
+    if rank < len(chain):  # several closed classes, whose shares depend on the way there
+        return visitation(problem, behavior)
+    return (states * (states > 1e-14))[:, None] * behavior
 
 
 def greedy(values: Floats) -> Floats:

@@ -1,0 +1,70 @@
+"""Where an algorithm's own settings depart from the small steps, slow target and roomy ball of the verdict."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from untriad.algorithms import Periodic, Polyak
+from untriad.analysis.verdicts import Stability, stability
+
+
+def cautions(found: Stability) -> list[str]:
+    return [caution for caution in (_at_given_rates(found), _at_decaying_steps(found), _in_the_ball(found)) if caution]
+
+
+def _at_given_rates(found: Stability) -> str | None:
+    growth = _growth(found)
+    if growth is None or (growth <= 1 + 1e-12) == found.stable:
+        return None
+    if found.stable:
+        return "With these settings a run diverges all the same: the step is too large, or the target is too fast."
+    return "With these settings the expected update is stable all the same, as the target keeps close to the weights."
+
+
+def _growth(found: Stability) -> float | None:
+    """The spectral radius of the expected update at constant rates, if those are given."""
+    algorithm, step, target = found.algorithm, found.algorithm.step_size, found.algorithm.target
+    if not isinstance(step, int | float) or not found.dense or algorithm.gradient:
+        return None
+    system = found.outcome.system
+    if system is None or found.eigenvalue is None:
+        return None
+    basis = system.basis(found.ridge)
+    one = np.eye(basis.shape[1])
+    kept, fed = one - step * basis.T @ system.held(found.ridge) @ basis, step * basis.T @ system.cross @ basis
+    if target is None:
+        update = kept + fed
+    elif isinstance(target, Periodic):
+        with np.errstate(all="ignore"):
+            period = np.linalg.matrix_power(np.block([[kept, fed], [0 * one, one]]), target.every)
+            update = period[: len(one), : len(one)] + period[: len(one), len(one) :]
+    elif isinstance(target.rate, int | float):
+        update = np.block([[kept, fed], [target.rate * one, (1 - target.rate) * one]])
+    else:
+        return None
+    return float(np.abs(np.linalg.eigvals(update)).max(initial=0)) if np.isfinite(update).all() else np.inf
+
+
+def _at_decaying_steps(found: Stability) -> str | None:
+    algorithm = found.algorithm
+    if not isinstance(algorithm.target, Periodic) or isinstance(algorithm.step_size, int | float) or not found.stable:
+        return None
+    if stability(found.transitions, replace(algorithm, target=None), found.ridge).stable:
+        return None
+    return "As the steps decay, a fixed period comes to act as no target network, and that is unstable here."
+
+
+def _in_the_ball(found: Stability) -> str | None:
+    target, point = found.algorithm.target, found.fixed_point
+    if not isinstance(target, Polyak) or point is None or not found.stable:
+        return None
+    radii = [each for each in (target.inner_radius, target.outer_radius) if isinstance(each, int | float)]
+    if not radii:
+        return None
+    estimate = point.estimate[: len(found.transitions.start(found.algorithm))]
+    if found.dense and found.outcome.system is not None:  # trimming what the features cannot see is harmless
+        estimate = estimate @ found.outcome.system.basis(found.ridge)
+    size = np.linalg.norm(estimate)
+    if size <= min(radii):
+        return None
+    return f"The fixed point has norm {size:.4g}, so the ball of radius {min(radii):g} holds a run back from it."
