@@ -94,4 +94,6 @@ def _print_summary(problem: str, runs: "Runs") -> None:
         for name, value in runs[0].settings.items()
         if value is not None and value is not False
     ]
+    for reason in sorted({run.ridge_reason for run in runs})[:3]:
+        print_line(f"Ridge: {reason}")
     print_line(f"Settings at the end: {', '.join(used)}")

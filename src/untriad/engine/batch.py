@@ -28,6 +28,8 @@ class Scales:
     peak_reward: float = 0.0
     horizon: float | None = None  # steps over which rewards count
     spread: float | None = None  # the mean size over the rate of the slowest direction
+    ridge: float | None = None  # the automatic ridge, if analysis has chosen one
+    ridge_reason: str = ""
 
 
 def configure(algorithm: Algorithm, discount: float, initial: Floats, scales: Scales) -> np.ndarray:
@@ -45,7 +47,11 @@ def configure(algorithm: Algorithm, discount: float, initial: Floats, scales: Sc
         "inner_radius": 0.0 if math.isnan(inner) else inner,
         "outer_radius": 0.0 if math.isnan(outer) else outer,
         "outer_only": inner == math.inf and outer != math.inf,
-        "ridge": 0.0 if algorithm.ridge == AUTO else algorithm.ridge,
+        "ridge": (scales.ridge or 0.0) if algorithm.ridge == AUTO else algorithm.ridge,
+        "ridge_rises": algorithm.ridge == AUTO,
+        "analysed": scales.ridge is not None,
+        "guarded": algorithm.ridge == AUTO or (algorithm.gradient and algorithm.step_size == AUTO),
+        "caution": 1.0,
         "norm_penalty": algorithm.penalty == "norm",
         "averaged": algorithm.step_size == AUTO,
         "gradient": algorithm.gradient,

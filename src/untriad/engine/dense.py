@@ -176,6 +176,13 @@ def read(run: Run, at: Store, which: int, j: int) -> float:
 
 
 @inline
+def scale(run: Run, at: Store, factor: float) -> None:
+    """Multiply w, θ and u."""
+    for j in range(at.starts[AUX] + run.size):
+        at.vectors[j] *= factor
+
+
+@inline
 def tidy(run: Run, at: Store) -> None:
     for j in range(at.starts[AUX] + run.size):
         at.vectors[j] = 0.0 if abs(at.vectors[j]) < TINY else at.vectors[j]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad.algorithms import Algorithm, Control, Polyak, Transition
-from untriad.engine import monitor, policies, stream, tuning
+from untriad.engine import guard, monitor, policies, stream, tuning
 from untriad.engine.binding import bind
 from untriad.engine.lanes import opaque, pointer
 from untriad.engine.randomness import uniform
@@ -100,6 +100,8 @@ def _learn(run: Run, at: Any, shares: Any, data: Any, rows: Any, next_rows: Any,
                 run.stopped = True
                 return
             _observe(run, max(here.square, there.square) if GRADIENT else here.square, step)
+            if run.raised_at > 0:
+                _record_misfit(run, step, step.discount * there.target_value - here.value)
         update = rule(
             Transition(
                 here.value,
@@ -217,6 +219,12 @@ def _observe(run: Run, square: float, step: Step) -> None:
         tuning.tune(run)
 
 
+def _record_misfit(run: Run, step: Step, change: float) -> None:
+    surplus = step.reward - run.target_reward_rate
+    run.misfit += step.rho * (surplus + change) ** 2
+    run.baseline += step.rho * surplus**2
+
+
 def _stacked(product: float, left: float, right: float) -> float:
     """An inner product of two of w and θ, with their reward rates stacked on where they have any."""
     return product + left * right if DIFFERENTIAL else product
@@ -256,8 +264,13 @@ def _move(run: Run, at: Any, change: Change, rows: Any, row: int, before: Produc
 def _keep_house(run: Run, at: Any, sums: Any) -> None:
     if STREAM and run.steps > 0:
         run.mean_size = run.size_sum / run.steps
+    monitor.tick(run)
+    factor = guard.watch(run) if run.guarded else 0.0
+    if factor > 0.0:
+        store.scale(run, at, factor)
+        run.reward_rate, run.target_reward_rate = factor * run.reward_rate, factor * run.target_reward_rate
     # Snapshots cost O(d), so they come no more often than every d/2 steps.
-    if 2 * (run.steps - run.last_snapshot) >= run.size:
+    if factor > 0.0 or 2 * (run.steps - run.last_snapshot) >= run.size:
         store.tidy(run, at)
         start, fresh = run.window * (run.size + 1), run.window_snapshots[run.window] == 0.0
         square = target_square = overlap = 0.0
@@ -270,7 +283,6 @@ def _keep_house(run: Run, at: Any, sums: Any) -> None:
         run.square, run.target_square, run.overlap = square, target_square, overlap
         run.window_snapshots[run.window] += 1.0
         run.last_snapshot = run.steps
-    monitor.tick(run)
     tuning.tune(run)
 
 

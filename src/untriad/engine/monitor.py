@@ -11,7 +11,8 @@ from untriad.engine.lanes import rarely
 from untriad.engine.state import WINDOWS, Run
 
 _WIDENING = 1.2
-_ABSURD = 1e3  # times what the rewards allow: no way back from there is trusted
+ABSURD = 1e3  # times what the rewards allow: no way back from there is trusted
+_NOISE = 1.25
 _LONGEST_TICK = 1024
 
 
@@ -23,6 +24,7 @@ def tick(run: Run) -> None:
     run.sweeps += (run.steps - run.last_tick) * (min(speed, run.target_rate) if run.target_rate > 0.0 else speed)
     run.window_energy[run.window] += run.energy
     run.window_steps[run.window] += run.steps - run.last_tick
+    run.latest_energy = run.energy / max(run.steps - run.last_tick, 1)
     run.energy, run.last_tick = 0.0, run.steps
     run.growing = _growing(run)
     if run.steps >= _WIDENING * run.window_start:
@@ -32,7 +34,7 @@ def tick(run: Run) -> None:
 
 
 @inline
-def _level(run: Run, newest: int, oldest: int) -> float:
+def level(run: Run, newest: int, oldest: int) -> float:
     """The root-mean-square prediction over the windows of these ages."""
     energy = steps = 0.0
     for age in range(newest, oldest + 1):
@@ -42,10 +44,23 @@ def _level(run: Run, newest: int, oldest: int) -> float:
 
 
 @inline
-def _growing(run: Run) -> bool:
-    """Whether predictions are beyond what a table could have reached from the same start, and still rising."""
+def forget(run: Run) -> None:
+    """Empty the windows, which describe a run that has since been changed."""
+    for window in range(WINDOWS):
+        run.window_energy[window] = run.window_steps[window] = run.window_snapshots[window] = 0.0
+
+
+@inline
+def reachable(run: Run) -> float:
+    """A bound on the predictions of a table, or of an on-policy run, with the same rewards and initial weights."""
     horizon = 1.0 / (1.0 - run.discount) if run.discount < 1.0 else 2.0 * (1.0 + run.sweeps)
-    reachable = max(run.peak_reward * horizon, run.peak_initial * math.sqrt(run.mean_size))
-    first, second, third, last = _level(run, 4, 4), _level(run, 3, 3), _level(run, 2, 2), _level(run, 0, 1)
+    return max(_NOISE * run.peak_reward * horizon, run.peak_initial * math.sqrt(run.mean_size))
+
+
+@inline
+def _growing(run: Run) -> bool:
+    """Whether predictions are beyond that bound, and still rising."""
+    bound = reachable(run)
+    first, second, third, last = level(run, 4, 4), level(run, 3, 3), level(run, 2, 2), level(run, 0, 1)
     steady = first < second < third < last and last > 1.05 * first and last - third > 0.7 * (second - first)
-    return last > reachable and (steady or last > 2.0 * max(first, reachable) or last > _ABSURD * reachable)
+    return last > bound and (steady or last > 2.0 * max(first, bound) or last > ABSURD * bound)

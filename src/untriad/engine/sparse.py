@@ -156,6 +156,12 @@ def move_aux(run: Run, at: Store, shrink: float, gain: float, rows: Rows, row: i
 
 
 @inline
+def scale(run: Run, at: Store, factor: float) -> None:
+    """Multiply w, θ and u. The store must be tidied next."""
+    run.a, run.b, run.c, run.e = factor * run.a, factor * run.b, factor * run.c, factor * run.e
+
+
+@inline
 def copy_to_target(run: Run, at: Store) -> None:
     run.b, run.c = 0.0, run.a
     _fold_b(run, at)

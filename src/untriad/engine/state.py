@@ -24,7 +24,7 @@ RUN = np.dtype(
     [
         # As the user set them. NaN asks for an automatic value; a schedule is start, power and delay.
         *_fields((float, 3), "given_step_size given_target_rate"),
-        *_fields(float, "given_ridge given_inner_radius given_outer_radius discount temperature follow_share"),
+        *_fields(float, "given_inner_radius given_outer_radius discount temperature follow_share"),
         *_fields(np.int64, "size period"),
         *_fields(bool, "norm_penalty tied follows_greedily outer_only averaged gradient"),
         # In force now.
@@ -42,6 +42,10 @@ RUN = np.dtype(
         *_fields(np.int64, "n_changed steps next_tick next_copy last_snapshot state"),
         *_fields(np.uint64, "random salt"),
         *_fields(bool, "stopped has_aux growing"),
+        # The guard. `misfit` sums squared Bellman errors, and `baseline` those that zeros would have.
+        *_fields(bool, "guarded ridge_rises analysed"),
+        *_fields(float, "caution misfit baseline latest_energy"),
+        *_fields(np.int64, "raised_at judged_at"),
         # The record of progress. `energy` is the sum of (xᵀw)² in the current window.
         *_fields(float, "energy sweeps"),
         *_fields(np.int64, "window window_start last_tick"),

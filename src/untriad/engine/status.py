@@ -35,9 +35,13 @@ def judge(batch: Batch, estimates: Floats, probes: Any, shares: Floats) -> list[
         still = movement <= _STILL * reference
         # Noise moves the windows back and forth, and a drift moves them all one way.
         windows = [_mean_snapshot(batch, range(age, age + 1)) for age in range(1, WINDOWS)]
-        path = sum(size(new - old) ** 2 for new, old in pairwise(windows))
-        noisy = (size(windows[0] - windows[-1]) ** 2 < 2 * path) & (movement <= _JITTER * reference)
-        settled = (still | noisy) & (jitter <= _JITTER * scale)
+        strides = [size(new - old) for new, old in pairwise(windows)]
+        straightness = size(windows[0] - windows[-1]) ** 2 / sum(stride**2 for stride in strides)
+        # Where predictions are small beside the rewards, noise is measured against those.
+        tolerance = _JITTER * np.maximum(scale, _JITTER * runs["peak_reward"])
+        noisy = (straightness < 2) & (movement <= tolerance)
+        speeding = (straightness > 2.8) & (strides[0] > strides[-1]) & (movement > _VANISHED * scale)
+        settled = (still & ~speeding | noisy) & (jitter <= tolerance)
 
         radius = np.minimum(runs["inner_radius"], runs["outer_radius"])
         cut = np.maximum(1 - radius / np.linalg.norm(estimates, axis=1), 0)
@@ -60,6 +64,14 @@ def _mean_snapshot(batch: Batch, ages: range) -> Floats:
             total += np.where(taken > 0, batch.memory.sums[everyone, window], 0)
             count += taken
     return total / count
+
+
+def ridge_reason(batch: Batch, index: int, at_first: str) -> str:
+    """Why a run has its ridge. `at_first` explains the automatic one that it began with."""
+    run = batch.runs[index]
+    if run["raised_at"]:
+        return f"Predictions ran beyond what the rewards allow, so it was raised, last at step {run['raised_at']:,}."
+    return at_first if run["ridge_rises"] else "It was given."
 
 
 def settings_used(batch: Batch, index: int) -> dict[str, float | bool | None]:

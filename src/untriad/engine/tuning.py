@@ -33,7 +33,7 @@ def tune(run: Run) -> None:
     share = max(_NOISE * math.sqrt(run.size * run.horizon / time), _PASSES * run.spread * run.horizon / time)
     share = min(share, _LARGEST_STEP)
     if run.gradient:  # their noise feeds on itself, so the sum of squared steps must stay small
-        share = min(_GRADIENT * math.sqrt(run.size / time), _LARGEST_STEP / 2.0)
+        share = min(_GRADIENT * math.sqrt(run.size / time), _LARGEST_STEP / 2.0) / run.caution
     sweep_rate = _SWEEPS * run.horizon / time
     if run.averaged:
         decay = 0.0 if run.norm_penalty else run.ridge

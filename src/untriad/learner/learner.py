@@ -11,9 +11,10 @@ from untriad.algorithms import Algorithm, make_algorithm
 from untriad.engine import dense, sparse
 from untriad.engine.batch import Batch, Scales, configure
 from untriad.engine.state import TARGET, Floats
-from untriad.engine.status import judge, settings_used
+from untriad.engine.status import judge, ridge_reason, settings_used
 from untriad.engine.stream import empty_stream
 from untriad.errors import InputError, number, whole
+from untriad.learner.slot import Slot
 from untriad.learner.transitions import Transitions
 
 MAX_FEATURES = 2**27
@@ -52,6 +53,8 @@ class Learner:
         self._scratch = np.zeros(self.n_features)
         self._probes: deque[Any] = deque(maxlen=_PROBES)
         self._next_probe = 0
+        self._slot: Slot | None = None
+        self._stop = np.zeros(1, np.int64)
 
     def _vector(self, weights: ArrayLike) -> Floats:
         try:
@@ -83,6 +86,8 @@ class Learner:
         mask: n×A, the next actions that are allowed. A state that allows none is terminal.
         rho: importance ratios, for algorithms that learn state values.
         """
+        if mask is None and self._update_in_slot(x, rewards, next_x, terminated, truncated, rho):
+            return
         given = Transitions(self.algorithm, self._scratch, x, rewards, next_x, terminated, truncated, mask, rho)
         batch, first = self._batch, self.steps
         batch.use(sparse if given.sparse else dense)
@@ -95,9 +100,32 @@ class Learner:
             except InputError:
                 batch.restore(before)
                 raise
+        if given.count == 1 and not given.sparse and (self._slot is None or self._slot.n_next != given.n_next):
+            self._slot = Slot(self.algorithm, self.n_features, given.n_next)
         if first + given.count > self._next_probe and given.count:
             self._probes.append(given.x[:: max(given.count // _PROBES, _PROBES)].astype(float, copy=True))
             self._next_probe = (first + given.count) * (_PROBES + 1) // _PROBES
+
+    def _update_in_slot(self, *transition: Any) -> bool:
+        """The quick way for one dense transition. False leaves it to the general one, with nothing changed."""
+        batch, slot, run = self._batch, self._slot, self._batch.runs[0]
+        steps = int(run["steps"])
+        # Between ticks, the kernel changes nothing before it has checked the values.
+        if (
+            slot is None
+            or batch.store is not dense
+            or steps >= min(run["next_tick"], self._next_probe)
+            or run["stopped"]
+        ):
+            return False
+        stream = slot.fill(steps, *transition)
+        if stream is None:
+            return False
+        self._stop[0] = steps + 1
+        batch.advance(stream, slot.rows, slot.next_rows, self._stop, _NO_ESTIMATE)
+        if run["steps"] == steps:
+            run["stopped"] = False
+        return bool(run["steps"] > steps)
 
     @property
     def steps(self) -> int:
@@ -121,6 +149,10 @@ class Learner:
     @property
     def ridge(self) -> float:
         return float(self._batch.runs["ridge"][0])
+
+    @property
+    def ridge_reason(self) -> str:
+        return ridge_reason(self._batch, 0, "None was needed: the predictions stayed within what the rewards allow.")
 
     @property
     def settings(self) -> dict[str, float | bool | None]:

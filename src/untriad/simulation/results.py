@@ -25,6 +25,7 @@ class Run:
     value: float  # the estimated return from the start states, or the reward rate
     error: float  # ‖Xw − truth‖₂
     ridge: float
+    ridge_reason: str = field(repr=False)
     status: str  # converged, unsettled or diverged
     steps: int  # fewer than were asked for, if the run blew up
     settings: dict[str, float | bool | None]  # what was in force at the end

@@ -1,0 +1,80 @@
+"""The automatic ridge: no run with default settings diverges, and a safe one pays nothing."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from streams import learn_from_stream
+
+import untriad as ut
+from untriad.algorithms import ALGORITHMS
+from untriad.problems import BUILT_IN, hostile_problem
+
+EVALUATION_AND_CONTROL = ["q-evaluation", "td", "q-learning", "differential-q-evaluation", "differential-q-learning"]
+
+
+@pytest.mark.parametrize("name", [*EVALUATION_AND_CONTROL, "gradient-q-learning"])
+def test_defaults_never_diverge_on_hostile_streams(name):
+    assert "diverged" not in {learn_from_stream(hostile_problem(seed), name, 30_000).status for seed in range(20)}
+
+
+@pytest.mark.parametrize("name", EVALUATION_AND_CONTROL)
+def test_defaults_never_diverge_in_simulation(name):
+    problems = map(hostile_problem, range(12))
+    assert "diverged" not in {ut.simulate(problem, name, steps=30_000)[0].status for problem in problems}
+
+
+@pytest.mark.parametrize("problem", BUILT_IN)
+def test_defaults_never_diverge_on_built_in_problems(problem):
+    problem = ut.load_problem(problem)
+    for name in EVALUATION_AND_CONTROL:
+        if problem.discount is not None or ALGORITHMS[name].differential:
+            assert learn_from_stream(problem, name, 30_000).status != "diverged"
+
+
+def test_the_same_streams_do_diverge_without_the_ridge():
+    classic = ut.QLearning(ridge=0.0)
+    assert (
+        sum(learn_from_stream(hostile_problem(seed), classic, 30_000).status == "diverged" for seed in range(20)) >= 5
+    )
+
+
+def test_the_ridge_rises_past_the_edge_of_stability():
+    learner = learn_from_stream(ut.load_problem("w-to-2w"), "td", 100_000)
+    assert 0.47 < learner.ridge < 4 * 0.47
+    assert abs(learner.weights[0]) < 1e-3
+    assert "raised" in learner.ridge_reason
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tables_and_on_policy_streams_keep_a_ridge_of_zero(seed):
+    problem = hostile_problem(seed)
+    on_policy = problem.replace(behavior=problem.policy, sampling=None)
+    assert learn_from_stream(on_policy, "q-evaluation", 30_000).ridge == 0
+    for name in EVALUATION_AND_CONTROL:
+        assert learn_from_stream(problem.replace(features=None), name, 10_000).ridge == 0
+
+
+def test_the_ridge_rises_alike_on_sparse_rows_and_one_row_at_a_time():
+
+    x = np.random.default_rng(0).integers(1, 3, (3000, 1)).astype(float)
+    next_x, rewards = np.full_like(x, 2.0), np.ones(len(x))
+    whole, thin, single = (ut.Learner("td", 1, 0.99) for _ in range(3))
+    whole.update(x, rewards, next_x)
+    thin.update(sparse.csr_array(x), rewards, sparse.csr_array(next_x))
+    for row in zip(x, rewards, next_x, strict=True):
+        single.update(*row)
+    assert whole.ridge > 0
+    assert (single.ridge, single.weights) == (whole.ridge, whole.weights)
+    assert (thin.ridge, thin.weights[0]) == pytest.approx((whole.ridge, whole.weights[0]), rel=1e-9)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_single_row_changes_nothing(bad):
+    learner, x = ut.Learner("td", 2, 0.9), np.ones(2)
+    for _ in range(300):
+        learner.update(x, 1.0, x)
+        before = learner.weights
+        with pytest.raises(ut.InputError, match="not finite"):
+            learner.update(x, 1.0, np.array([1.0, bad]))
+        assert (learner.weights == before).all()
+    assert learner.steps == 300
