@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from untriad.errors import InputError, unknown
-from untriad.reproduction import baird
+from untriad.reproduction import average, baird, gradient, projections, ridges
 from untriad.reproduction.result import Reproduction
 
 __all__ = ["FIGURES", "Reproduction", "reproduce"]
@@ -15,6 +15,12 @@ __all__ = ["FIGURES", "Reproduction", "reproduce"]
 FIGURES: Mapping[str, Callable[[Callable[[float], None]], Reproduction]] = {
     "baird": baird.as_published,
     "baird-ridge": baird.by_the_equations,
+    "baird-stability": ridges.baird_stability,
+    "kolter": ridges.kolter_errors,
+    "projections": projections.one_against_two,
+    "differential-divergence": average.divergence,
+    "access-control": average.access_control,
+    "gradient-q-learning": gradient.changing_behavior,
 }
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from untriad.files import replacing
@@ -33,6 +34,21 @@ class Reproduction:
 
     def to_dict(self) -> dict[str, Any]:
         return {"title": self.title, "summary": self.summary, "files": [str(path) for path in self.files]}
+
+
+def titled(figure: Figure, title: str, caption: str) -> Figure:
+    figure.suptitle(title, fontweight="bold")
+    figure.supxlabel(caption, fontsize="small")
+    return figure
+
+
+def finish(ax: Axes, title: str, xlabel: str, ylabel: str) -> None:
+    """Label a panel of plain curves."""
+    ax.set(title=title, xlabel=xlabel, ylabel=ylabel)
+    ax.legend(fontsize="small", edgecolor="none")
+    ax.margins(x=0)
+    ax.grid(alpha=0.25)
+    ax.spines[["top", "right"]].set_visible(False)
 
 
 def _write_csv(rows: Rows, path: Path) -> None:
