@@ -34,7 +34,7 @@ def horizon(transitions: WeightedTransitions) -> float:
 
 
 def ruled_out(transitions: WeightedTransitions, algorithm: Algorithm, point: FixedPoint) -> bool:
-    """Whether `point` is clearly worse than guessing zero, for all true values that the rewards allow."""
+    """Whether `point` is larger than all true values that the rewards allow, or clearly further from all than 0 is."""
     shares, rewards = transitions.shares, transitions.rewards
     values, low, high = transitions.features @ point.weights, rewards.min(), rewards.max()
     if low == high == 0:
@@ -46,7 +46,10 @@ def ruled_out(transitions: WeightedTransitions, algorithm: Algorithm, point: Fix
         values, low, high = values - shares @ values, -max(reach, abs(high)), max(reach, abs(high))
     low, high = np.array([min(low, 0), max(high, 0)]) * horizon(transitions)
     kindest = np.where(values > 0, high, low)
-    return bool(shares @ (values * (values - 2 * kindest)) > _CLEAR * max(high, -low) ** 2)
+    largest = max(high, -low) ** 2
+    return bool(
+        shares @ values**2 > (1 + _CLEAR) * largest or shares @ (values * (values - 2 * kindest)) > _CLEAR * largest
+    )
 
 
 def merits(

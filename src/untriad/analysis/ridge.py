@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from untriad.algorithms import Algorithm, Periodic, Polyak, QEvaluation
-from untriad.algorithms.schedules import AUTO
+from untriad.algorithms import Algorithm, QEvaluation
 from untriad.analysis.linear import System
 from untriad.analysis.merit import horizon, merits, ruled_out
+from untriad.analysis.pace import holds_at_pace, keeps_up
 from untriad.analysis.transitions import WeightedTransitions
 from untriad.analysis.verdicts import FixedPoint, Stability, evident, stability
 from untriad.problems.tables import Floats
 
-_MARGIN = 0.25  # of the margin that a table has, 1 − γ
+_MARGIN = 0.5  # of the margin that a table has, 1 − γ
 _LONGEST = 100.0  # the horizon beyond which the margin stops falling
 _AMPLE = 0.1  # a margin with which runs settle quickly
 _HEAVIEST = 1e3  # times the features' size: predictions are then all but 0
@@ -24,6 +24,7 @@ _STRIDE = 4.0
 _DESCENTS = 24
 _CLOSEST = 0.01  # of the edge of stability: the nearest that a candidate comes to it
 _CANDIDATES, _COSTLY_CANDIDATES = 32, 10
+_CLOSE = 0.05  # of the best gain: what a wider margin or a smaller ridge may cost
 _ROOM = 1.25  # in control, large weights must come back even at a ridge this many times smaller
 
 
@@ -66,23 +67,11 @@ def _fault(plain: Stability) -> str | None:
             return "the weights never settle"
     if algorithm.gradient:
         return None
-    if (
-        plain.stable
-        and _keeps_up(algorithm)
-        and not stability(transitions, replace(algorithm, target=None), 0.0).stable
-    ):
-        return "the weights diverge, as the target network is too quick to hold them"
+    if plain.stable and not holds_at_pace(transitions, algorithm, plain.outcome.system, 0.0):
+        return "the weights diverge at the pace at which the run moves"
     if plain.fixed_point is not None and ruled_out(transitions, algorithm, plain.fixed_point) and not _on_policy(plain):
         return "the values settle far outside the range that the rewards allow"
     return "large weights run away" if plain.runs_away else None
-
-
-def _keeps_up(algorithm: Algorithm) -> bool:
-    """Whether the target network may follow the weights so closely that the run is as if it had none."""
-    target = algorithm.target
-    if isinstance(target, Polyak):
-        return isinstance(target.rate, int | float) and algorithm.step_size == AUTO
-    return isinstance(target, Periodic)
 
 
 def _on_policy(plain: Stability) -> bool:
@@ -138,14 +127,20 @@ def _candidate(judged: Stability) -> _Candidate | None:
         if found is None or found.point is None:
             return None
         point, margin = FixedPoint.of(found.point, algorithm), found.margin
-        rates = judged.flow.piece(found.point).system.rates(ridge)
+        system: System | None = judged.flow.piece(found.point).system
     elif judged.fixed_point is None:
         return None
     else:
-        point, margin, rates = judged.fixed_point, judged.margin, judged.rates
+        point, margin, system = judged.fixed_point, judged.margin, judged.outcome.system
     if algorithm.target is None:  # this margin has the units of a ridge
-        margin /= ridge if rates is None else rates.features
-    elif rates is not None:  # early in a run the target is not yet slow, so the weights must be stable by themselves
+        margin /= ridge
+    if algorithm.gradient or system is None or margin <= 0:
+        return _Candidate(ridge, margin, point)
+    if not holds_at_pace(judged.transitions, algorithm, system, ridge) or (rates := system.rates(ridge)) is None:
+        return None
+    if algorithm.target is None:
+        margin = rates.target
+    if not algorithm.differential:  # early in a run the target is not yet slow, so w needs a margin of its own
         margin = min(margin, rates.weights / rates.features)
     return _Candidate(ridge, margin, point)
 
@@ -160,7 +155,7 @@ def _best_first(
     left = list(zip(candidates, scores, strict=True))
     while left:
         best = max(score for _, score in left)
-        good = [each for each, score in left if score >= best - slack]
+        good = [each for each, score in left if score >= best - slack - _CLOSE * abs(best)]
         chosen = max(good, key=lambda each: (min(each.margin, _AMPLE), -each.ridge))
         yield chosen
         left = [(each, score) for each, score in left if each.ridge > _ROOM * chosen.ridge]
@@ -173,5 +168,5 @@ def _returns(transitions: WeightedTransitions, algorithm: Algorithm, ridge: floa
     judged = stability(transitions, algorithm, ridge)
     if not judged.stable:
         return False
-    kinds = [algorithm, replace(algorithm, target=None)] if _keeps_up(algorithm) else [algorithm]
+    kinds = [algorithm, replace(algorithm, target=None)] if keeps_up(algorithm) else [algorithm]
     return not any(stability(transitions, kind, ridge / _ROOM).runs_away for kind in kinds)
