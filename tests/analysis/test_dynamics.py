@@ -79,6 +79,12 @@ def test_the_path_is_near_the_mean_of_runs(problem, algorithm):
     assert np.linalg.norm(path[-1] - mean) < 0.02 * np.linalg.norm(path[-1] - path[0])
 
 
+def test_the_automatic_ridge_is_the_one_that_analysis_chooses():
+    path, flow = ut.expected_path("w-to-2w", "td"), ut.target_flow("w-to-2w", "td")
+    assert path.ridge == flow.ridge == ut.analyze("w-to-2w", "td").ridge > 0.47
+    assert max(path.errors[-1], flow.errors[-1]) < path.errors[0]
+
+
 def test_a_path_that_blows_up_ends_in_infinite_errors():
     path = ut.expected_path("w-to-2w", ut.TD(step_size=10, ridge=0, target=None), steps=1000)
     assert np.isfinite(path.errors[:10]).all()

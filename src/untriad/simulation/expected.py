@@ -110,7 +110,8 @@ class _Settings:
     """The step sizes, ridge and radii in force, from the engine's own tuning."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self._runs = configure(experiment.algorithm, experiment.discount, experiment.initial, experiment.scales)[None]
+        algorithm = experiment.algorithm
+        self._runs = configure(algorithm, experiment.discount, experiment.initial, experiment.scales(algorithm))[None]
         self._due = 0
         self.step_sizes = np.empty(len(experiment.initial) + 1)
         self.reach(0)
@@ -134,7 +135,7 @@ def _retune(runs: Any) -> None:
 def _room(points: int, experiment: Experiment, remedy: str) -> Floats:
     """For three stacked vectors at each point. What a path does not reach stays NaN."""
     shape = (3, points, len(experiment.initial) + 1)
-    if points * max(3 * shape[2], len(experiment.live)) > MAX_NUMBERS:
+    if points * max(3 * shape[2], len(experiment.shares)) > MAX_NUMBERS:
         raise InputError(f"The path would hold over {MAX_NUMBERS:,} numbers: {remedy}.")
     return np.full(shape, np.nan)
 
