@@ -2,6 +2,7 @@
 
 Each seeded problem gets one algorithm, target network and ridge. Runs have constant small steps and no ball, and are
 judged from their weights alone. A verdict whose margin is thin gets a run that is longer in proportion.
+A verdict is about small steps, so a run that disagrees is repeated with smaller ones, and both counts are printed.
 """
 
 import sys
@@ -14,11 +15,11 @@ from untriad.analysis import from_problem, stability
 
 KINDS = (ut.TD, ut.QLearning, ut.QEvaluation, ut.DifferentialQEvaluation, ut.QLearning, ut.DifferentialQLearning)
 STEP = 0.005
-TARGETS = (None, ut.Polyak(rate=STEP / 200, inner_radius=None, outer_radius=None), ut.Periodic(every=40_000))
+SLOWDOWN = 20
 SHORTEST, LONGEST = 4_000_000, 200_000_000
 
 
-def hostile_problem(seed: int) -> ut.Problem:
+def uneven_problem(seed: int) -> ut.Problem:
     """Few states, rows of very uneven length, and data that favours the short rows."""
     rng = np.random.default_rng(seed)
     states, actions, width = rng.integers(3, 8), rng.integers(2, 4), rng.integers(2, 5)
@@ -42,16 +43,18 @@ def hostile_problem(seed: int) -> ut.Problem:
     )
 
 
-def trial(seed: int) -> dict:
-    problem = hostile_problem(seed)
-    target, ridge = TARGETS[seed // len(KINDS) % len(TARGETS)], (0.0, 0.0, 0.0, 0.01, 0.1)[seed % 5]
-    algorithm = KINDS[seed % len(KINDS)](step_size=STEP, ridge=ridge, target=target)
+def trial(seed: int, slowdown: int = 1) -> dict:
+    problem = uneven_problem(seed)
+    step = STEP / slowdown
+    targets = (None, ut.Polyak(step / 200, inner_radius=None, outer_radius=None), ut.Periodic(round(200 / step)))
+    target, ridge = targets[seed // len(KINDS) % len(targets)], (0.0, 0.0, 0.0, 0.01, 0.1)[seed % 5]
+    algorithm = KINDS[seed % len(KINDS)](step_size=step, ridge=ridge, target=target)
     transitions = from_problem(problem, algorithm)
     found = stability(transitions, algorithm, ridge)
     plain = ut.QLearning(target=None) if algorithm.control else ut.TD(target=None)
 
-    pace = STEP if target is None else 1 / target.every if isinstance(target, ut.Periodic) else target.rate
-    steps = int(np.clip(20 / (pace * max(abs(found.margin), 1e-9)), SHORTEST, LONGEST))
+    pace = step if target is None else 1 / target.every if isinstance(target, ut.Periodic) else target.rate
+    steps = int(np.clip(20 / (pace * max(abs(found.margin), 1e-9)), SHORTEST * slowdown, LONGEST * slowdown))
     run = ut.simulate(problem, algorithm, steps=steps, seeds=[seed], threads=1)[0]
     point = found.fixed_point
     size = 1 + np.linalg.norm(transitions.initial_weights) + (0 if point is None else np.linalg.norm(point.weights))
@@ -80,7 +83,8 @@ def main(count: int = 216) -> None:
     print(f"Agree: {sum(each['agrees'] for each in trials)} of {count}")
     for each in trials:
         if not each["agrees"]:
-            print(each)
+            again = trial(each["seed"], SLOWDOWN)
+            print(each, f"With steps {SLOWDOWN} times smaller the run {again['run']}.", flush=True)
 
 
 if __name__ == "__main__":

@@ -144,7 +144,7 @@ class Flow:
         return Outcome(fate, None if found is None else found.point, min(last.margin, 0.0), eigenvalue, piece.system)
 
     def solve(self, point: Floats) -> Equilibrium | None:
-        """A fixed point near `point`, stable or not, by Newton's method. For a greedy policy that is policy iteration."""
+        """A fixed point near `point`, stable or not, by Newton's method: policy iteration, if it is greedy."""
         seen: list[Piece] = []
         for _ in range(30):
             piece = self.piece(point)
@@ -191,10 +191,11 @@ class Flow:
         points: list[Floats] = []
         for start in (self.start, *self.starts(1.0), *self.starts(100.0)):
             each = self.solve(start)
-            if each is not None and each.point is not None:
-                if all(norm(each.point - point) > 1e-6 * (norm(point) + self._scale) for point in points):
-                    found.append(each)
-                    points.append(each.point)
+            if each is None or each.point is None:
+                continue
+            if all(norm(each.point - point) > 1e-6 * (norm(point) + self._scale) for point in points):
+                found.append(each)
+                points.append(each.point)
         return found
 
     def contraction(self) -> float:

@@ -102,7 +102,7 @@ class Products:
     def margin(self) -> tuple[float, complex]:
         draw = self.gram(np.random.default_rng(0).normal(size=len(self.paid)))
         if self.algorithm.target is None:
-            top = norm(self.held(draw)) / norm(draw)
+            top = float(norm(self.held(draw)) / norm(draw))
             operator = self._operator(lambda vector: vector - (self.held(vector) - self.cross(vector)) / top)
         else:
             top, operator = 1.0, self._operator(lambda vector: self.fit(self.cross(vector)))

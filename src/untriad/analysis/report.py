@@ -145,7 +145,7 @@ class Analysis:
             if shown(solution.error) != "0":
                 rest = "; without a ridge there is no fixed point"
                 if parts.sampling is not None and parts.ridge is not None:
-                    rest = f", {shown(parts.sampling)} from bootstrapping on this data, {shown(parts.ridge)} from the ridge"
+                    rest = f", {shown(parts.sampling)} from bootstrapping, {shown(parts.ridge)} from the ridge"
                 lines.append(f"Of that error: {shown(parts.features)} from the features{rest}.")
         return lines + [
             f"Another fixed point ({'stable' if other.stable else 'unstable'}): "
