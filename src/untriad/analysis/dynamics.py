@@ -4,13 +4,14 @@ The weights are stacked as `[w; r̄]`, where r̄ stays 0 in the discounted algor
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.linalg import norm
 
 from untriad.algorithms import Algorithm, Control
 from untriad.algorithms.rule import Transition
-from untriad.analysis.control import Flow, Piece
+from untriad.analysis.control import Flow
 from untriad.analysis.transitions import WeightedTransitions, greedy, softmax
 from untriad.engine.state import BLOWN_UP
 from untriad.errors import InputError
@@ -105,14 +106,15 @@ class TargetField:
         self, transitions: WeightedTransitions, algorithm: Algorithm, ridge: float, inner: float, outer: float
     ) -> None:
         self._flow, self._inner, self._outer = Flow(transitions, algorithm, ridge), inner, outer
-        self._piece: Piece | None = None
-        self._fastest = 0.0
+        # A point is asked for several times in a row, and a piece may cost a stationary distribution.
+        self._piece_at = lru_cache(1)(lambda point: self._flow.piece(np.frombuffer(point)))
+        self._fastest = lru_cache(1)(lambda piece: float(np.abs(np.linalg.eigvals(piece.matrix)).max()))
 
     def goal(self, target: Floats) -> Floats:
         """w*(θ)."""
         flow = self._flow
         point = target[: len(flow.start)]
-        piece, result = flow.piece(point), np.zeros(len(target))
+        piece, result = self._piece_at(point.tobytes()), np.zeros(len(target))
         result[: len(point)] = point + piece.velocity(point)
         if flow.ridge == 0:  # w keeps the part of its start that the features cannot see
             basis, gap = piece.system.basis(0.0), flow.start - point
@@ -129,10 +131,8 @@ class TargetField:
 
     def advance(self, target: Floats, length: float) -> Floats:
         """θ after that time, by Runge-Kutta steps of one size. Adaptive ones would stall where a policy chatters."""
-        piece = self._flow.piece(target[: len(self._flow.start)])
-        if piece is not self._piece:
-            self._piece, self._fastest = piece, float(np.abs(np.linalg.eigvals(piece.matrix)).max())
-        count = max(math.ceil(2 * length * (self._fastest + norm(self.terms(target)[1]) / self._outer)), 1)
+        fastest = self._fastest(self._piece_at(target[: len(self._flow.start)].tobytes()))
+        count = max(math.ceil(2 * length * (fastest + norm(self.terms(target)[1]) / self._outer)), 1)
         if count > _MOST_STEPS:
             raise InputError("The target's flow is too stiff to follow. Give it a ridge, or a larger outer radius.")
         for _ in range(count):
