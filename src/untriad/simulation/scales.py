@@ -46,5 +46,7 @@ def analysed_scales(scales: Scales, transitions: WeightedTransitions, algorithm:
     horizon = min(2 / rates.target, _LONGEST_HORIZON)  # twice, as control passes through other policies on its way
     if transitions.one_hot:  # a table's slowest cell is its rarest, which should not set the pace
         return replace(scales, horizon=horizon)
-    slowest = min(rates.weights, rates.features) if rates.weights > 0 else rates.features * rates.target
+    # With a reward rate, `rates.weights` mixes in a speed that does not scale with the features.
+    usable = rates.weights > 0 and not algorithm.differential
+    slowest = min(rates.weights, rates.features) if usable else rates.features * min(rates.target, 1)
     return replace(scales, horizon=horizon, spread=2 * (scales.mean_size + ridge) / slowest / horizon)
