@@ -89,7 +89,7 @@ def on_policy(seed):
     return problem.replace(behavior=problem.policy, sampling=None)
 
 
-def main(count=1000, first=1_000_000):
+def main(count=300, first=1_000_000):
     seeds, evaluation = range(first, first + count), (ut.QEvaluation(), ut.TD(), ut.DifferentialQEvaluation())
     print("| family | algorithm | given a ridge | within 5% of zero's error, or better | median share of the gain |")
     print("|---|---|---|---|---|")
@@ -98,10 +98,10 @@ def main(count=1000, first=1_000_000):
             quality(name, family, algorithm, seeds)
     print("\n| problems | algorithm | given a ridge | median ms |\n|---|---|---|---|")
     for algorithm in (*evaluation, ut.QLearning(), ut.DifferentialQLearning()):
-        harmless("tabular", lambda seed: hostile_problem(seed).replace(features=None), algorithm, seeds[:100])
-        harmless("`random_problem(20, 3, 5)`", lambda seed: random_problem(20, 3, 5, seed=seed), algorithm, seeds[:100])
+        harmless("tabular", lambda seed: hostile_problem(seed).replace(features=None), algorithm, seeds[:50])
+        harmless("`random_problem(20, 3, 5)`", lambda seed: random_problem(20, 3, 5, seed=seed), algorithm, seeds[:50])
         if not algorithm.control:
-            harmless("on-policy", on_policy, algorithm, seeds[:100])
+            harmless("on-policy", on_policy, algorithm, seeds[:50])
 
 
 if __name__ == "__main__":
