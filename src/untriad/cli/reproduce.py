@@ -9,9 +9,14 @@ import untriad
 from untriad.cli.options import Json
 from untriad.cli.output import print_json, print_line, print_table, progress_bar
 
+_FIGURES = (
+    "baird, baird-ridge, baird-stability, kolter, projections, differential-divergence, access-control or "
+    "gradient-q-learning (default: all)."
+)
+
 
 def reproduce(
-    figure: Annotated[str | None, typer.Argument(metavar="FIGURE", help="baird or baird-ridge (default: all).")] = None,
+    figure: Annotated[str | None, typer.Argument(metavar="FIGURE", help=_FIGURES)] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Folder to write to.")] = Path("figures"),
     as_json: Json = False,
 ) -> None:
