@@ -9,7 +9,8 @@ from untriad.analysis.verdicts import Stability, stability
 
 
 def cautions(found: Stability) -> list[str]:
-    return [caution for caution in (_at_given_rates(found), _at_decaying_steps(found), _in_the_ball(found)) if caution]
+    checks = (_at_given_rates, _on_long_rows, _at_decaying_steps, _in_the_ball)
+    return [caution for caution in (check(found) for check in checks) if caution]
 
 
 def _at_given_rates(found: Stability) -> str | None:
@@ -43,6 +44,16 @@ def _growth(found: Stability) -> float | None:
     else:
         return None
     return float(np.abs(np.linalg.eigvals(update)).max(initial=0)) if np.isfinite(update).all() else np.inf
+
+
+def _on_long_rows(found: Stability) -> str | None:
+    step, transitions = found.algorithm.step_size, found.transitions
+    if not isinstance(step, int | float) or not found.stable:
+        return None
+    longest = (transitions.features * transitions.features).sum(axis=1)[transitions.shares > 0].max()
+    if step * longest <= 2:
+        return None
+    return f"A step above {2 / longest:.3g} overshoots on the longest row of features, so noise may make a run diverge."
 
 
 def _at_decaying_steps(found: Stability) -> str | None:

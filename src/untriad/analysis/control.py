@@ -23,6 +23,7 @@ _STEPS = 600
 _DRIFT = 0.15  # the share of a step that a change of policy within it may spoil
 _FAR = 1e9  # times the size that the start and the rewards call for
 _NEAR = 0.02  # of a fixed point's size: a path this close to a stable one has arrived
+_CAUGHT = 10  # steps of the shortest length
 _PROBES = 6  # pairs of opposite random starts
 _MOST_KEPT = 2**22  # numbers in the systems that are kept for reuse
 
@@ -80,8 +81,8 @@ class Flow:
         piece, length = self.piece(point), self._tick / 2
         far, sizes, time = _FAR * max(self._scale, float(norm(point))), [], 0.0
         check = 8  # the next step at which a smooth motion is tried for a fixed point
-        # A greedy policy jumps however short the step; a softmax can be steep, and is then followed closely.
-        shortest = self._tick / (1e6 if self._smooth else 8)
+        # The gradient family's goal has poles where A is singular. It needs short steps there, and may be caught.
+        shortest, caught = self._tick / (1e6 if self.algorithm.gradient else 8), 0
         for step in range(_STEPS):
             with np.errstate(all="ignore"):
                 after = point + piece.velocity(point) if self._periodic else _advance(piece, point, length)
@@ -97,13 +98,16 @@ class Flow:
             if not self._periodic and spoilt > 2 * allowed and length > shortest:
                 length /= 3
                 continue
+            caught += self.algorithm.gradient and length <= shortest
+            if caught > _CAUGHT:
+                return self._arrival(piece, point, steep=True) or self._lost("wanders", piece, point)
             due = step >= check if self._smooth else following is piece
             point, piece, time = after, following, time + (1.0 if self._periodic else length)
             length = min(length * (2 if spoilt <= allowed / 2 else 1), 1e14 * self._tick)
             sizes.append((time, size))
             if due:
                 check = step + 4 + step // 4
-                if (outcome := self._arrival(piece, point, steep=length < self._tick / 16)) is not None:
+                if (outcome := self._arrival(piece, point, steep=length < self._tick / 4)) is not None:
                     return outcome
             if size < 1e-12 * self._scale and not piece.push.any():
                 # Without rewards all policies meet at 0, and the path may spiral in through several of them.

@@ -19,7 +19,8 @@ from untriad.problems.tables import Floats
 
 _ACCURACY = 1e-12
 _NEUTRAL = 1e-6  # what the eigenvalue iteration can tell from 0
-_ROUNDS = 100
+_ROUNDS, _SETBACKS = 100, 5  # of policy iteration
+_SWEEPS = 100  # of the target
 
 
 class Products:
@@ -63,15 +64,20 @@ class Products:
 
     @cached_property
     def _diagonal(self) -> Floats:
-        """That of C, for features that are one-hot."""
-        return np.append(self._gather(np.ones(len(self.shares))), np.ones(len(self.paid) - self.size))
+        """That of C."""
+        return np.append(self.shares @ (self.features * self.features), np.ones(len(self.paid) - self.size))
 
     def fit(self, right: Floats, *, penalised: bool = True) -> Floats:
         """(C + P)⁻¹·right on the span, or C⁻¹·right."""
+        diagonal = self._diagonal + penalised * self.penalty
+        inverse = np.divide(1, diagonal, out=np.zeros(len(right)), where=diagonal > 0)
         if self.transitions.one_hot:
-            diagonal = self._diagonal + penalised * self.penalty
-            return np.divide(right, diagonal, out=np.zeros(len(right)), where=diagonal > 0)
-        return cg(self._operator(self.held if penalised else self.gram), right, rtol=_ACCURACY, maxiter=5000)[0]
+            return inverse * right
+        # Scaling would leave the span, which does no harm only if a ridge makes the solution unique.
+        scaling = self._operator(lambda vector: inverse * vector) if penalised and self.ridge > 0 else None
+        accuracy = _ACCURACY if self.algorithm.gradient else _NEUTRAL / 100
+        operator = self._operator(self.held if penalised else self.gram)
+        return cg(operator, right, rtol=accuracy, maxiter=5000, M=scaling)[0]
 
     def _operator(self, product: Callable[[Floats], Floats]) -> LinearOperator:
         return LinearOperator((len(self.paid),) * 2, product, dtype=float)
@@ -88,6 +94,10 @@ class Products:
     def velocity(self, point: Floats) -> Floats:
         """A direction that is 0 just at a fixed point."""
         return self._motion(point, self.paid)
+
+    def sweep(self, point: Floats) -> Floats:
+        """The way from the target to the weights that it calls for."""
+        return self.fit(self.paid + self.cross(point) - self.held(point))
 
     def solve(self, point: Floats, accuracy: float) -> Floats | None:
         """The fixed point, reached from `point` with its residual cut to the share `accuracy`."""
@@ -109,37 +119,49 @@ class Products:
         if not (operator @ draw).any():
             return 1.0, 1.0
         which = "LM" if isinstance(self.algorithm.target, Periodic) else "LR"
-        for tolerance in (_NEUTRAL / 10, 1e-3):
+        result = None
+        for tolerance in (1e-2, 1e-4, _NEUTRAL / 10):  # only a close call needs precision
             try:
-                found = 1 - eigs(operator, 2, which=which, v0=draw, ncv=30, tol=tolerance, maxiter=50)[0]
+                found = 1 - eigs(operator, 2, which=which, v0=draw, ncv=30, tol=tolerance, maxiter=30)[0]
             except ArpackNoConvergence:
-                continue
-            moving = found[np.abs(found) > 10 * tolerance]
-            return decisive(top * moving, self.algorithm) if len(moving) else (top * tolerance, top * tolerance)
+                break
+            moving = found[np.abs(found) > _NEUTRAL]
+            result = decisive(top * moving, self.algorithm) if len(moving) else (top * _NEUTRAL, top * _NEUTRAL)
+            if abs(result[0]) > 10 * tolerance * top:
+                break
+        if result is not None:
+            return result
         raise InputError(f"The stability of these {self.size:,} features is too close to call by iteration.")
 
 
-def find_point(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) -> Floats | None:
-    """A fixed point, by policy iteration from the initial weights."""
-    point = transitions.start(algorithm) * (ridge == 0)
-    smooth = algorithm.soft or transitions.behavior is not None
+def find_point(
+    transitions: WeightedTransitions, algorithm: Algorithm, ridge: float, point: Floats | None = None
+) -> Floats | None:
+    """A fixed point, by policy iteration from `point` or the initial weights."""
+    point = transitions.start(algorithm) * (ridge == 0) if point is None else point
     system = Products(transitions, algorithm, ridge, point)
     if not algorithm.control:
         return system.solve(point, _ACCURACY)
-    scale = norm(system.velocity(point))
+    # Policy iteration on a table needs no care. Elsewhere it can cycle, so steps must shrink the residual.
+    careful = algorithm.soft or transitions.behavior is not None or not transitions.one_hot
+    residual = norm(system.velocity(point))
+    enough, setbacks = 100 * _ACCURACY * max(residual, norm(system.velocity(0 * point))), 0
     for _ in range(_ROUNDS):
-        if norm(system.velocity(point)) <= 100 * _ACCURACY * scale:
+        if residual <= enough:
             return point
         goal = system.solve(point, 1e-3)
         if goal is None:  # a policy that never ends has no values, but one sweep still improves on it
-            goal = point + system.fit(system.paid + system.cross(point) - system.held(point))
-        if not norm(goal) < 1e100:
+            goal, setbacks = point + system.sweep(point), setbacks + careful
+        if not norm(goal) < 1e100 or setbacks > _SETBACKS:
             return None
-        following = Products(transitions, algorithm, ridge, goal)
-        if smooth and norm(following.velocity(goal)) > norm(system.velocity(point)):
-            goal = (point + goal) / 2
-            following = Products(transitions, algorithm, ridge, goal)
-        point, system = goal, following
+        for share in (1, 1 / 2, 1 / 8):
+            tried = point + share * (goal - point)
+            system = Products(transitions, algorithm, ridge, tried)
+            if (left := norm(system.velocity(tried))) < residual or not careful:
+                break
+        else:
+            setbacks += 1
+        point, residual = tried, left
     return None
 
 
@@ -148,9 +170,31 @@ def judge(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) 
     point = find_point(transitions, algorithm, ridge)
     if algorithm.gradient:
         return Outcome("wanders" if point is None else "settles", point, float(point is not None), None, None)
+    if point is None and algorithm.control:
+        return _follow(transitions, algorithm, ridge, None)
     margin, eigenvalue = Products(
         transitions, algorithm, ridge, transitions.start(algorithm) if point is None else point
     ).margin()
-    if point is None and algorithm.control:
-        return Outcome("diverges", None, min(margin, 0.0), None, None)
+    if margin <= 0 and algorithm.control:
+        return _follow(transitions, algorithm, ridge, point)
     return Outcome("settles" if margin > 0 else "diverges", point, margin, eigenvalue, None)
+
+
+def _follow(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float, missed: Floats | None) -> Outcome:
+    """Control where policy iteration found nothing stable: follow the target for a while, and look again from there."""
+    point, sizes = transitions.start(algorithm), []
+    for _ in range(_SWEEPS):
+        system = Products(transitions, algorithm, ridge, point)
+        point = point + system.sweep(point) / (1 if isinstance(algorithm.target, Periodic) else 2)
+        sizes.append(norm(point))
+        if sizes[-1] > 1e6 * sizes[0]:
+            break
+    else:
+        if (found := find_point(transitions, algorithm, ridge, point)) is not None:
+            margin, eigenvalue = Products(transitions, algorithm, ridge, found).margin()
+            if margin > 0:
+                return Outcome("settles", found, margin, eigenvalue, None)
+    margin, eigenvalue = system.margin()
+    growing = margin <= 0 or sizes[-1] > 1.5 * max(sizes[: len(sizes) // 2], default=0)
+    fate = "diverges" if growing else "wanders"
+    return Outcome(fate, missed, min(margin, 0.0), eigenvalue if margin <= 0 else None, None)
