@@ -38,7 +38,7 @@ def moments(transitions: WeightedTransitions, policy: Floats | None = None, shar
     gram, paid, mean, mean_reward, inflow, arrivals, leaving = parts
     following = transitions.averaged(policy)
     cross = dense(inflow @ following)
-    if leaving is not None:
+    if leaving is not None and transitions.restart is not None:
         cross = cross + np.outer(leaving, transitions.restart @ following)
     return Moments(gram, transitions.discount * cross, paid, mean, arrivals @ following, mean_reward)
 
