@@ -38,3 +38,10 @@ def test_steps_too_small_to_move_have_not_converged(start):
 
 def test_nothing_to_learn_is_converged():
     assert status(ut.load_problem("w-to-2w").replace(initial_weights=[0.0])) == {"converged"}
+
+
+def test_a_table_with_few_samples_for_each_cell_has_not_converged():
+    """The max then feeds on noise, and holds the values still, far above the truth."""
+    problem = ut.random_problem(200, 20, seed=0, successors=3)
+    runs = ut.simulate(problem.replace(rewards=problem.rewards + 10), "q-learning", steps=500_000)
+    assert runs[0].status == "unsettled"

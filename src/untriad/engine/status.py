@@ -11,6 +11,7 @@ from untriad.engine.state import WINDOWS, Floats
 _STILL = 0.02  # movement between the halves of the recent past, as a share of the predictions' size
 _JITTER = 0.1  # the same, where it is noise
 _VANISHED = 1e-3  # predictions below this share of the initial ones count as 0
+_MATURE = 32  # steps for each feature and each step of the horizon
 _PINNED = 0.01  # the share of the predictions that a ball may cut off
 
 
@@ -41,7 +42,9 @@ def judge(batch: Batch, estimates: Floats, probes: Any, shares: Floats) -> list[
         tolerance = _JITTER * np.maximum(scale, _JITTER * runs["peak_reward"])
         noisy = (straightness < 2) & (movement <= tolerance)
         speeding = (straightness > 2.8) & (strides[0] > strides[-1]) & (movement > _VANISHED * scale)
-        settled = (still & ~speeding | noisy) & (jitter <= tolerance)
+        # While automatic steps are still large, rare rows have not been learned, and a max feeds on their noise.
+        early = runs["averaged"] & (runs["steps"] < _MATURE * runs["size"] * runs["horizon"])
+        settled = (still & ~speeding | noisy) & (jitter <= tolerance) & ~(early & (movement > _VANISHED**2 * scale))
 
         radius = np.minimum(runs["inner_radius"], runs["outer_radius"])
         cut = np.maximum(1 - radius / np.linalg.norm(estimates, axis=1), 0)
