@@ -1,0 +1,1 @@
+"""From a log to action values: the features' two blocks, the solvers, the ridge, intervals and coverage."""
