@@ -27,6 +27,7 @@ __all__ = [
     "GradientQLearning",
     "InputError",
     "Learner",
+    "Log",
     "Periodic",
     "Polyak",
     "Problem",
@@ -36,31 +37,38 @@ __all__ = [
     "expected_path",
     "load_problem",
     "random_problem",
+    "read_log",
     "reproduce",
     "simulate",
     "target_flow",
+    "write_log",
 ]
 
 # No submodule may be named like one of these: once imported, it would shadow the function.
 _LAZY = {
     "Learner": "learner",
+    "Log": "logs",
     "Problem": "problems",
     "expected_path": "simulation.expected",
     "analyze": "analysis.analyzing",
     "load_problem": "problems",
     "random_problem": "problems",
+    "read_log": "logs",
     "reproduce": "reproduction",
     "simulate": "simulation",
     "target_flow": "simulation.expected",
+    "write_log": "simulation.recording",
 }
 
 if TYPE_CHECKING:
     from untriad.analysis.analyzing import analyze
     from untriad.learner import Learner
+    from untriad.logs import Log, read_log
     from untriad.problems import Problem, load_problem, random_problem
     from untriad.reproduction import reproduce
     from untriad.simulation import simulate
     from untriad.simulation.expected import expected_path, target_flow
+    from untriad.simulation.recording import write_log
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 
     def __getattr__(name: str) -> object:

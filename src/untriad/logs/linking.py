@@ -1,0 +1,127 @@
+"""Rows as transitions: each gets its next state, from its own columns or from the row after it."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from untriad.errors import InputError
+from untriad.logs.log import Flags, Store
+from untriad.logs.rows import Rows
+
+
+@dataclass
+class Marks:
+    """What the file says of each transition. At a byte each, these stay in memory."""
+
+    last: Flags  # of its episode
+    terminated: Flags
+    truncated: Flags
+    known: Flags  # it has a next state
+    guided: Flags  # it has the policy at the next state, or needs none
+    gap: Flags  # its next state is not the next row's state
+
+
+def link(rows: Rows, one_step: bool) -> tuple[Store, Marks, Counter[str]]:
+    """The transitions, their marks, and counts of the oddities that were met."""
+    store, parts, counts = Store(), [], Counter[str]()
+    previous = None
+    for block, overlaps in rows.blocks():
+        size = len(block["place"]) - overlaps
+        arrays, marks, acts = _link_block(rows, block, one_step, size, counts)
+        if "next_mask" in block and "mask" not in block:
+            allowed = arrays["next_mask"] | (marks["last"] | marks["gap"])[:, None]
+            arrays["mask"] = np.vstack((np.ones_like(allowed[0]) if previous is None else previous, allowed[:-1]))
+            previous = allowed[size - 1]
+        kept = slice(size) if acts[:size].all() else np.flatnonzero(acts[:size])
+        store.append({name: array[kept] for name, array in arrays.items()})
+        parts.append({name: array[kept] for name, array in marks.items()})
+    if not store.n_rows:
+        raise InputError(f"{rows.table.name} is empty: no row has an action that its mask allows.")
+    return store, Marks(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}), counts
+
+
+def _after(array: np.ndarray) -> np.ndarray:
+    return np.concatenate((array[1:], array[-1:]))
+
+
+def _link_block(
+    rows: Rows, block: dict[str, np.ndarray], one_step: bool, size: int, counts: Counter[str]
+) -> tuple[dict[str, np.ndarray], dict[str, Flags], Flags]:
+    states, idle, cells = block["state"], block["idle"], rows.cells
+    actions = np.nan_to_num(block["action"][:, 0]).astype(np.int64)
+    never = np.zeros(len(states), bool)
+    terminated, truncated = (block[role][:, 0] == 1 if role in block else never for role in ("terminated", "truncated"))
+
+    def refuse(wrong: Flags, role: str, complaint: str) -> None:
+        if wrong[:size].any():
+            raise rows.table.error(block["place"][wrong.argmax()], cells[role][0].field.name, complaint)
+
+    blocked = never
+    if "mask" in block:
+        blocked = (block["mask"] == 0).all(axis=1)
+        forbidden = block["mask"][np.arange(len(actions)), actions] == 0
+        refuse(forbidden & ~idle & ~blocked, "action", "the row's mask does not allow this action.")
+        counts["blocked"] += np.count_nonzero((blocked & ~idle)[:size])
+    acts = ~idle & ~blocked
+    same = ~_after(block["boundary"]) & (not one_step)  # the next row may be of this episode
+    same[-1] = False
+    if "episode" in cells:
+        refuse(idle & same & _after(acts), "action", "the action and reward are missing before the episode's end.")
+    if one_step:
+        refuse(idle, "action", "the action and reward are missing.")
+
+    following = _after(states)
+    own, gap = never, never
+    if "next_state" in block:
+        given = block["next_state"]
+        missing = np.isnan(given)
+        own = ~missing.any(axis=1)
+        refuse(acts & ~own & ~missing.all(axis=1) & ~terminated, "next_state", "part of the next state is missing.")
+        if "episode" not in cells:
+            same &= own
+        gap = same & own & _differ(rows, given, following)
+        following = np.where(own[:, None], given, following)
+    # A closing row that holds only a state may carry the flag of the step that led to it.
+    closed = same & ~gap & ~_after(acts)
+    terminated = terminated | (closed & _after(terminated | blocked) & ~truncated) | one_step
+    truncated = truncated | (closed & _after(truncated))
+    linked = same & ~gap & (closed | ~(terminated | truncated))
+    known = own | linked
+    arrays = {"states": states, "actions": actions, "rewards": block["reward"][:, 0]}
+    arrays["next_states"] = np.where(known[:, None], following, states)
+
+    if "mask" in block or "next_mask" in block:
+        allowed = np.full((len(states), len(rows.actions)), np.nan)
+        if "mask" in block:
+            arrays["mask"] = block["mask"] == 1
+            allowed[linked] = _after(block["mask"])[linked]
+        if "next_mask" in block:
+            allowed = np.where(np.isnan(block["next_mask"]), allowed, block["next_mask"])
+        stuck = (allowed == 0).all(axis=1)
+        counts["stuck"] += np.count_nonzero(
+            (stuck & acts & ("terminated" not in block or block["terminated"][:, 0] != 1))[:size]
+        )
+        terminated = terminated | stuck
+        arrays["next_mask"] = (allowed != 0) | stuck[:, None]
+        arrays["masked"] = ~np.isnan(allowed).any(axis=1)
+    guided = ~never
+    if "policy" in block:
+        guided = linked & ~np.isnan(_after(block["policy"])).any(axis=1)
+        arrays["policy"] = block["policy"]
+        arrays["next_policy"] = np.where(guided[:, None], _after(block["policy"]), block["policy"])
+
+    flagged = terminated | truncated
+    gap = gap & ~flagged
+    last = ~same | ~_after(acts) | flagged | (gap & ("episode" not in cells))
+    if "episode" in cells:
+        counts["reopened"] += np.count_nonzero((acts & flagged & same & _after(acts))[:size])
+    marks = {"last": last, "terminated": terminated, "truncated": truncated & ~terminated}
+    return arrays, marks | {"known": known, "guided": guided, "gap": gap}, acts
+
+
+def _differ(rows: Rows, one: np.ndarray, other: np.ndarray) -> Flags:
+    """Measurements may differ by their rounding, as when only one of the two columns was single precision."""
+    tolerance = np.array([1e-6 if column.labels is None else 0 for column in rows.schema.columns])
+    tolerance[[cells.whole for cells in rows.cells["state"]]] = 0
+    return (abs(one - other) > tolerance * abs(other)).any(axis=1)

@@ -1,0 +1,132 @@
+"""A log, checked and encoded, that can be passed over many times in bounded memory."""
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad.errors import whole
+from untriad.features import Schema
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+_BLOCK_CELLS = 2**21
+_IN_MEMORY = 2**25  # bytes of one array, past which it moves to a scratch file
+
+
+class Chunk(NamedTuple):
+    """Consecutive transitions. An episode's last row is terminated or truncated, never both."""
+
+    states: Floats  # n×k, encoded
+    actions: NDArray[np.int64]  # places in Log.actions
+    rewards: Floats
+    next_states: Floats  # n×k; always a valid state, but it means nothing where terminated
+    terminated: Flags
+    truncated: Flags
+    first: Flags  # an episode's first row
+    episode: NDArray[np.int64]  # from 0
+    mask: Flags | None = None  # n×A; the two masks are both there or both None, and no row of either is empty
+    next_mask: Flags | None = None
+    policy: Floats | None = None  # n×A
+    next_policy: Floats | None = None
+
+
+def block_rows(width: int) -> int:
+    """How many rows of `width` numbers to hold at once."""
+    return max(256, min(2**17, _BLOCK_CELLS // width))
+
+
+class Store:
+    """Named arrays that grow by rows: in memory while small, and then in files that vanish with the process."""
+
+    def __init__(self) -> None:
+        self.n_rows = 0
+        self._arrays: dict[str, tuple[Any, np.dtype, tuple[int, ...]]] = {}
+        self._lock, self._files = threading.Lock(), ExitStack()
+        weakref.finalize(self, self._files.close)
+
+    def append(self, block: Mapping[str, np.ndarray]) -> None:
+        for name, array in block.items():
+            if name not in self._arrays:
+                file = self._files.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY))  # noqa: SIM115
+                self._arrays[name] = file, array.dtype, array.shape[1:]
+            file, dtype, _ = self._arrays[name]
+            file.write(np.ascontiguousarray(array, dtype).reshape(-1).data)
+        self.n_rows += len(array)
+
+    def blocks(self, rows: int | None = None, *names: str) -> Iterator[dict[str, Any]]:
+        """Fresh copies of the arrays in `names`, or of all."""
+        chosen = {name: self._arrays[name] for name in names or self._arrays}
+        rows = rows or block_rows(sum(int(np.prod(shape)) for _, _, shape in chosen.values()))
+        for start in range(0, self.n_rows, rows):
+            block = {}
+            for name, (file, dtype, shape) in chosen.items():
+                array = block[name] = np.empty((min(rows, self.n_rows - start), *shape), dtype)
+                with self._lock:
+                    file.seek(start * (array.nbytes // len(array)))
+                    file.readinto(array.reshape(-1).view(np.uint8))
+            yield block
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """Transitions in the order of their episodes, as `read_log` gives them."""
+
+    name: str
+    schema: Schema
+    actions: tuple[Any, ...]  # the user's labels, sorted
+    n_episodes: int
+    summary: tuple[str, ...]  # how the file was understood
+    warnings: tuple[str, ...]  # what it could not say, and the option that settles it
+    _store: Store
+
+    @property
+    def n_rows(self) -> int:
+        return self._store.n_rows
+
+    def __repr__(self) -> str:
+        return f"Log({self.name!r}, transitions={self.n_rows}, episodes={self.n_episodes}, actions={len(self.actions)})"
+
+    def __str__(self) -> str:
+        return "\n".join((*(f"Warning: {line}" for line in self.warnings), *self.summary))
+
+    def chunks(self, rows: int | None = None) -> Iterator[Chunk]:
+        """One pass, `rows` transitions at a time; by default about 16 MB. An episode may span chunks."""
+        for block in self._store.blocks(None if rows is None else whole("rows", rows)):
+            yield Chunk(**block)
+
+    def sample(self, n: int, seed: int = 0) -> Floats:
+        """The encoded states of `n` rows drawn without replacement, or of all rows if there are no more."""
+        chosen = np.sort(np.random.default_rng(seed).choice(self.n_rows, min(n, self.n_rows), replace=False))
+        parts, start = [], 0
+        for block in self._store.blocks(None, "states"):
+            stop = start + len(block["states"])
+            parts.append(block["states"][chosen[slice(*np.searchsorted(chosen, (start, stop)))] - start])
+            start = stop
+        return np.concatenate(parts)
+
+    def distinct_states(self, limit: int) -> Floats | None:
+        """Every state that is acted in or bootstrapped from, sorted; None if there are more than `limit`."""
+        seen = np.empty((0, len(self.schema.columns)))
+        for block in self._store.blocks(None, "states", "next_states", "terminated"):
+            states, following = block["states"], block["next_states"]
+            new = ~block["terminated"]
+            new[:-1] &= (following[:-1] != states[1:]).any(axis=1)
+            seen = distinct_rows(np.concatenate((seen, states, following[new])))
+            if len(seen) > limit:
+                return None
+        return seen
+
+
+def distinct_rows(rows: Floats) -> Floats:
+    """As np.unique along axis 0, which is ten times slower."""
+    if rows.shape[1] == 1:
+        return np.unique(rows)[:, None]
+    rows = rows[np.lexsort(rows.T[::-1])]
+    return rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]

@@ -1,0 +1,146 @@
+"""Which columns of a table play which part in a log."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+
+from untriad.errors import InputError
+from untriad.logs.tables import Field, Table
+
+Names = str | Sequence[str] | None
+
+_STATES = "state states observation observations obs s state_features state_feature"
+_MASKS = "mask masks action_mask action_masks possible_actions_mask legal_actions_mask available_actions"
+_INVERTED = "not_terminal not_terminated not_done nonterminal non_terminal"
+
+
+def _following(names: str) -> str:
+    return " ".join(f"next_{name} {name}_next new_{name} {name}_prime {name}_tp1" for name in names.split())
+
+
+# In order of preference. Letter case and punctuation do not count.
+USUAL = {
+    "action": "action actions act a action_id",
+    "reward": "reward rewards rew r",
+    "episode": "episode episode_id episodes mdp_id trajectory trajectory_id traj_id traj eps_id ep episode_index",
+    "time": "sequence_number transition_number step steps timestep step_id step_index t time timestamp",
+    "terminated": f"terminated terminations terminal terminals is_terminal done dones is_done {_INVERTED}",
+    "truncated": "truncated truncations truncation timeout timeouts is_truncated",
+    "next_mask": f"{_following(_MASKS)} possible_next_actions_mask",
+    "mask": _MASKS,
+    "next_state": f"{_following(_STATES)} sp s' state'",
+    "state": _STATES,
+    "policy_column": "",
+}
+_SEVERAL = {"state", "next_state", "mask", "next_mask", "policy_column"}
+_SEQUENTIAL = {"episode", "time", "terminated", "truncated", "next_mask", "next_state"}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w']|_", "", name.lower())
+
+
+def option(role: str) -> str:
+    return "--" + role.replace("_", "-")
+
+
+def inverted(field: Field) -> bool:
+    """Whether this end flag is true while the episode goes on."""
+    return _plain(field.name) in map(_plain, _INVERTED.split()) or field.name.lower().startswith(("not_", "not "))
+
+
+def find_roles(table: Table, named: Mapping[str, Names], one_step: bool) -> dict[str, list[Field]]:
+    """The fields of each role that has any: those that were named, and then those with usual names."""
+    roles = {role: _named(table, role, names) for role, names in named.items() if names is not None}
+    for role, names in USUAL.items():
+        if role in roles or (one_step and role in _SEQUENTIAL):
+            continue
+        taken = {field for other, fields in roles.items() if other != "policy_column" for field in fields}
+        free = [field for field in table.fields if field not in taken]
+        if role == "next_state" and "state" in roles:
+            fields = _partners(roles["state"], free)
+        else:
+            fields = _usual(table, role, names.split(), free)
+        if fields:
+            roles[role] = fields
+    for role in ("action", "reward") if one_step else ("state", "action", "reward"):
+        if role not in roles:
+            hint = ", or give --one-step if each row is an episode without one" if role == "state" else ""
+            raise InputError(f"{table.name} has no {role} column. Name it with {option(role)}{hint}. {_listing(table)}")
+    if "next_state" in roles and "state" in roles:  # the same measurements may stand in another order
+        roles["next_state"] = _partners(roles["state"], roles["next_state"], exactly=True) or roles["next_state"]
+    return {role: fields for role, fields in roles.items() if not (one_step and role in _SEQUENTIAL)}
+
+
+def _usual(table: Table, role: str, names: list[str], free: list[Field]) -> list[Field]:
+    for name in names:
+        if same := [field for field in free if _plain(field.name) == _plain(name)]:
+            # DuckDB renames the second of two equal names to name_1.
+            twins = same[1:] or [field for field in free if field.name.lower() == f"{same[0].name.lower()}_1"]
+            if twins:
+                raise InputError(
+                    f"{table.name}: both {same[0].name!r} and {twins[0].name!r} could be the {role.replace('_', ' ')}, "
+                    f"or one name stands twice. Choose with {option(role)}."
+                )
+            return same
+    for name in names if role in _SEVERAL else ():
+        suffix = r"\d+" if len(name) < 3 or role.endswith("mask") else r"(\d+|[_. ].+)"
+        pattern = re.compile(name.replace("_", "[_. ]?") + rf"[_. \[]?{suffix}\]?", re.IGNORECASE)
+        if family := [field for field in free if pattern.fullmatch(field.name)]:
+            return _in_order(family)
+    if role == "next_state":  # as in state_x_next
+        return [field for field in free if re.fullmatch(r"(state|obs).+[_. ]next", field.name, re.IGNORECASE)]
+    return []
+
+
+def _in_order(family: list[Field]) -> list[Field]:
+    """Numbered columns by their numbers, wherever they stand in the file."""
+    numbers = [re.fullmatch(r"(\D*)(\d+)\]?", field.name) for field in family]
+    if all(numbers) and len({match[1] for match in numbers if match}) == 1:
+        return [field for _, field in sorted(zip((int(m[2]) for m in numbers if m), family, strict=True))]
+    return family
+
+
+def _partners(states: list[Field], free: list[Field], exactly: bool = False) -> list[Field]:
+    """For each state column, the one that holds its next value; nothing unless all have one."""
+    by_name = {_plain(field.name): field for field in free}
+    partners = []
+    for field in states:
+        names = _following(_plain(field.name)).split()
+        if _plain(field.name) in map(_plain, _STATES.split()) and len(states) == 1:
+            names += USUAL["next_state"].split()
+        partners += [by_name[name] for name in map(_plain, names) if name in by_name][:1]
+    return partners if len(partners) == len(states) and (not exactly or len(free) == len(states)) else []
+
+
+def _named(table: Table, role: str, names: Names) -> list[Field]:
+    several = role in _SEVERAL
+    if isinstance(names, str):
+        exact = any(field.name.lower() == names.strip().lower() for field in table.fields)
+        names = names.split(",") if several and not exact else [names]
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{option(role)} must name a column of {table.name}. For arrays, leave the source out.")
+    fields: list[Field] = []
+    for name in map(str.strip, names):
+        found = [field for field in table.fields if field.name == name]
+        found = found or [field for field in table.fields if field.name.lower() == name.lower()]
+        if not found and several and (prefix := name.removesuffix("*").lower()):
+            found = _in_order([field for field in table.fields if field.name.lower().startswith(prefix)])
+        if not found:
+            nearest = difflib.get_close_matches(name, [field.name for field in table.fields], n=1)
+            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+            raise InputError(f"{table.name} has no column {name!r} for {option(role)}.{hint} {_listing(table)}")
+        fields += found
+    if len(fields) > 1 and not several:
+        raise InputError(f"{option(role)} takes one column of {table.name}, not {len(fields)}.")
+    return list(dict.fromkeys(fields))
+
+
+def _listing(table: Table) -> str:
+    names = [repr(field.name[:60]) for field in table.fields]
+    listing = f"Its columns are {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
+    if len(names) == 1:
+        return f"{listing} It reads as one column: look for a title, a line of spaces, or a row of another length."
+    if any(re.fullmatch(r"column\d+|C\d+|[-\d.]+(_\d+)?", field.name) for field in table.fields[1:]):
+        return f"{listing} The header must come first: look for a title above it, or a row of another length."
+    return listing
