@@ -28,6 +28,7 @@ __all__ = [
     "InputError",
     "Learner",
     "Log",
+    "Model",
     "Periodic",
     "Polyak",
     "Problem",
@@ -35,6 +36,7 @@ __all__ = [
     "QLearning",
     "analyze",
     "expected_path",
+    "load_model",
     "load_problem",
     "random_problem",
     "read_log",
@@ -48,9 +50,11 @@ __all__ = [
 _LAZY = {
     "Learner": "learner",
     "Log": "logs",
+    "Model": "model",
     "Problem": "problems",
     "expected_path": "simulation.expected",
     "analyze": "analysis.analyzing",
+    "load_model": "model",
     "load_problem": "problems",
     "random_problem": "problems",
     "read_log": "logs",
@@ -64,6 +68,7 @@ if TYPE_CHECKING:
     from untriad.analysis.analyzing import analyze
     from untriad.learner import Learner
     from untriad.logs import Log, read_log
+    from untriad.model import Model, load_model
     from untriad.problems import Problem, load_problem, random_problem
     from untriad.reproduction import reproduce
     from untriad.simulation import simulate

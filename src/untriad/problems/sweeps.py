@@ -1,12 +1,9 @@
 """Compiled sweeps over some rows of a sparse matrix. At a thousand states, SciPy's calls outlast its arithmetic."""
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
+from untriad.compiling import compiled
 from untriad.interrupts import no_lost_interrupts
 from untriad.problems.tables import Floats, Indices
 
@@ -17,17 +14,7 @@ def sweep(
     """The last two v of `count` times `v ← paid + discount·Pv`. P's rows are the entries from `starts` to `ends`."""
     earlier, values = np.empty(len(values)), values.copy()
     with no_lost_interrupts():
-        return _compiled()(starts, ends, matrix.indices, matrix.data, discount, paid, earlier, values, count)
-
-
-@cache
-def _compiled() -> Callable[..., Any]:
-    import numba  # slow to load, and small or dense problems never need it
-
-    try:
-        return numba.njit(_sweep, cache=True, nogil=True)
-    except RuntimeError:  # no folder is writable
-        return numba.njit(_sweep, nogil=True)
+        return compiled(_sweep)(starts, ends, matrix.indices, matrix.data, discount, paid, earlier, values, count)
 
 
 def _sweep(

@@ -1,0 +1,26 @@
+"""States as users give them, and the features φ(s) that are fitted to them."""
+
+from untriad.features.base import FeatureMap, Matrix
+from untriad.features.choosing import KINDS, MAX_TABULAR_STATES, fit_features
+from untriad.features.custom import Custom
+from untriad.features.linear import Linear
+from untriad.features.schema import Column, Schema
+from untriad.features.smooth import RBF, Fourier
+from untriad.features.tabular import Tabular
+from untriad.features.tiles import Tiles
+
+__all__ = [
+    "KINDS",
+    "MAX_TABULAR_STATES",
+    "RBF",
+    "Column",
+    "Custom",
+    "FeatureMap",
+    "Fourier",
+    "Linear",
+    "Matrix",
+    "Schema",
+    "Tabular",
+    "Tiles",
+    "fit_features",
+]

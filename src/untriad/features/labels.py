@@ -1,0 +1,67 @@
+"""The users' own names for categories and actions."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad.errors import InputError
+
+Label = str | int | float | bool | None
+
+
+def plain_labels(name: str, values: Iterable[Any]) -> tuple[Label, ...]:
+    """Distinct labels as values that JSON holds. Any other, such as a date, becomes its text."""
+    labels = tuple(map(_plain, values))
+    if len(set(labels)) < len(labels):
+        raise InputError(f"The labels of {name} must all differ.")
+    return labels
+
+
+def _plain(value: Any) -> Label:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if isinstance(value, Label) else str(value)
+
+
+def label_array(labels: tuple[Label, ...]) -> NDArray[Any]:
+    """Numbers of one type as a numeric array, and anything else as objects, so that no label is converted."""
+    if {type(label) for label in labels} in ({int}, {float}, {bool}):
+        array = np.array(labels)
+        if array.dtype.kind != "f" or isinstance(labels[0], float):
+            return array
+    return np.array(labels, dtype=object)
+
+
+def label_at(labels: NDArray[Any], indices: NDArray[Any]) -> NDArray[Any]:
+    """The labels at `indices`, with None for -1."""
+    return (np.append(labels.astype(object), [None]) if (indices < 0).any() else labels)[indices]
+
+
+class LabelIndex(dict[Any, int]):
+    """Each label's position, or -1. Files lose types, so failing an exact match 2, 2.0 and "2" are the same label."""
+
+    def __init__(self, labels: tuple[Label, ...]) -> None:
+        super().__init__({label: index for index, label in enumerate(labels)})
+        self._untyped = {_untyped(label): index for label, index in self.items()}
+        self._labels = labels
+
+    def __missing__(self, value: Any) -> int:
+        index = self._untyped.get(_untyped(value), -1)
+        # Among texts, "007" and "7" are different labels.
+        return -1 if index >= 0 and isinstance(value, str) and isinstance(self._labels[index], str) else index
+
+
+def _untyped(value: Any) -> Any:
+    value = _plain(value)
+    if isinstance(value, str):
+        for parse in (int, float):
+            try:
+                return parse(value)
+            except ValueError:
+                continue
+        return {"true": True, "false": False}.get(value.lower(), value)
+    return value

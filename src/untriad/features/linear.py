@@ -1,0 +1,83 @@
+"""A constant, the numbers standardised, and the categories one-hot."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from untriad.errors import InputError
+from untriad.features.base import FeatureMap, Matrix, checked, one_hot
+from untriad.features.scaling import checked_box, inliers
+from untriad.features.schema import Floats, Schema
+
+_DENSE_LABELS = 64  # with more labels than this the rows are sparse
+_COMMON_LABELS = 64  # a new label is a mix of at most this many, so that its row stays short
+
+
+@dataclass(eq=False, repr=False)
+class Linear(FeatureMap):
+    """Numbers are clipped to `limits`, then become (x − mean) / deviation. A new label is the mix `shares`."""
+
+    kind: ClassVar[str] = "linear"
+    limits: Floats
+    mean: Floats
+    deviation: Floats
+    shares: Floats
+
+    def __post_init__(self) -> None:
+        self.limits = checked_box("limits", self.limits, self.schema)
+        self.mean = checked("mean", self.mean, (len(self.schema.numeric),))
+        self.deviation = checked("deviation", self.deviation, self.mean.shape)
+        self.shares = checked("shares", self.shares, (sum(self.schema.categories.values()),))
+        with np.errstate(all="ignore"):
+            if not (np.abs((self.limits - self.mean) / self.deviation) < 1e100).all():
+                raise InputError("The array 'deviation' is too small for the limits.")
+
+    @staticmethod
+    def fit(schema: Schema, sample: Floats) -> "Linear":
+        scales = np.empty((4, len(schema.numeric)))
+        for place, j in enumerate(schema.numeric):
+            values = inliers(sample[:, j])
+            low, high = values.min(), values.max()
+            width = high - low
+            unit = (values - low) / (width or 1.0)  # the squares of the values themselves may overflow
+            scales[:, place] = low - width, high + width, low + width * unit.mean(), width * unit.std() or 1.0
+        shares = [_shares(sample[:, j], count) for j, count in schema.categories.items()]
+        return Linear(schema, scales[:2], scales[2], scales[3], np.concatenate([np.empty(0), *shares]))
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.mean) + self._n_curves + len(self.shares)
+
+    @property
+    def _n_curves(self) -> int:
+        return 0
+
+    def _curves(self, numbers: Floats, standard: Floats) -> Floats:
+        """The features that a subclass adds, from the numeric columns as given and as standardised."""
+        return numbers[:, :0]
+
+    def _transform(self, encoded: Floats) -> Matrix:
+        numbers = encoded[:, self.schema.numeric] if self.schema.categories else encoded
+        standard = np.clip(numbers, *self.limits)
+        standard -= self.mean
+        standard /= self.deviation
+        blocks = [np.ones((len(encoded), 1)), standard, self._curves(numbers, standard)]
+        labels, start = [], 0
+        for j, count in self.schema.categories.items():
+            labels.append(one_hot(encoded[:, j], self.shares[start : start + count]))
+            start += count
+        if len(self.shares) > _DENSE_LABELS:
+            return sparse.hstack([sparse.csr_array(np.hstack(blocks)), *labels], format="csr")
+        return np.concatenate(
+            blocks + [block.toarray() for block in labels], axis=1, out=np.empty((len(encoded), self.size))
+        )
+
+
+def _shares(indices: Floats, count: int) -> Floats:
+    seen = np.bincount(indices[indices >= 0].astype(np.intp), minlength=count).astype(np.float64)
+    if not seen.any():
+        seen += 1
+    seen[np.argsort(-seen, kind="stable")[_COMMON_LABELS:]] = 0
+    return seen / seen.sum()

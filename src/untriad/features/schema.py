@@ -1,0 +1,213 @@
+"""The columns of a state, and the passage between the users' own values and arrays of floats."""
+
+import json
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad.errors import InputError
+from untriad.features.labels import LabelIndex, label_array, label_at, plain_labels
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A number if `labels` is None, and otherwise a category."""
+
+    name: str
+    labels: tuple[Any, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise InputError(f"A column's name must be text, not {self.name!r}.")
+        if self.labels is not None:
+            object.__setattr__(self, "labels", plain_labels(f"column {self.name!r}", self.labels))
+            if not self.labels:
+                raise InputError(f"Column {self.name!r} is a category without labels.")
+
+    @cached_property
+    def _index(self) -> LabelIndex:
+        return LabelIndex(self.labels or ())
+
+    @cached_property
+    def _labels(self) -> NDArray[Any]:
+        return label_array(self.labels or ())
+
+    def encode(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.labels is None:
+            return self._numbers(values)
+        try:
+            if values.dtype.kind in "biuf":
+                distinct, places = np.unique(values, return_inverse=True)
+                indices = np.array([self._index[value] for value in distinct.tolist()], dtype=int)[places]
+            else:
+                indices = np.fromiter(map(self._index.__getitem__, values.tolist()), int, len(values))
+        except TypeError:
+            raise InputError(f"Column {self.name!r} of the states must hold one label in each row.") from None
+        for row in np.flatnonzero(indices < 0):
+            if values[row] is None or values[row] != values[row]:
+                raise InputError(f"Column {self.name!r} of the states is empty in row {row + 1}.")
+        return indices
+
+    def _numbers(self, values: NDArray[Any]) -> Floats:
+        try:
+            numbers = values.astype(np.float64, copy=False)
+        except (TypeError, ValueError, OverflowError):
+            numbers = np.array([_number(value) for value in values])
+        if not (finite := np.isfinite(numbers)).all():
+            row = int(finite.argmin())
+            raise InputError(
+                f"Column {self.name!r} of the states must hold finite numbers, "
+                f"but row {row + 1} holds {values[row : row + 1].tolist()[0]!r:.60}."
+            )
+        return numbers
+
+    def decode(self, values: Floats) -> NDArray[Any]:
+        return values if self.labels is None else label_at(self._labels, values.astype(np.intp))
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Encoded states are a float64 array n×k, in which a category holds its label's index, or -1 for a new label."""
+
+    columns: tuple[Column, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", tuple(self.columns))
+        if len(set(self.names)) < len(self.names):
+            raise InputError("The names of the state's columns must all differ.")
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def numeric(self) -> list[int]:
+        """The positions of the columns that are numbers."""
+        return [j for j, column in enumerate(self.columns) if column.labels is None]
+
+    @cached_property
+    def categories(self) -> dict[int, int]:
+        """How many labels each category has, by its position."""
+        return {j: len(column.labels) for j, column in enumerate(self.columns) if column.labels is not None}
+
+    def encode(self, states: Any) -> Floats:
+        """n×k, from a frame, a dict of columns, an array, a list of rows, labels or dicts, or one state."""
+        return self.parse(states)[0]
+
+    def parse(self, states: Any) -> tuple[Floats, bool]:
+        """The encoded states, and whether they were given as one state rather than as a collection."""
+        if isinstance(states, list | tuple) and states and all(isinstance(row, Mapping) for row in states):
+            states = {name: [row.get(name) for row in states] for name in states[0]}
+        named = self._named(states)
+        if named is None:
+            rows, single = self._rows(states)
+            if not self.categories and rows.dtype.kind in "biuf" and np.isfinite(rows).all():
+                return np.ascontiguousarray(rows, dtype=np.float64), single
+            columns, count = list(rows.T), len(rows)
+        else:
+            columns = self._select(named)
+            found = columns or [_array(values) for values in named.values()][:1]
+            single = all(values.ndim == 0 for values in found)
+            count = max((values.size for values in found), default=1)
+            if not single and any(values.shape != (count,) for values in columns):
+                raise InputError("The columns of the states must be equally long, with one value in each row.")
+        encoded = np.empty((count, len(self.columns)))
+        for j, (column, values) in enumerate(zip(self.columns, columns, strict=True)):
+            encoded[:, j] = column.encode(np.atleast_1d(values))
+        return encoded, single
+
+    def decode(self, encoded: Floats) -> dict[str, NDArray[Any]]:
+        """The users' own values, by column. A new label comes back as None."""
+        return {column.name: column.decode(encoded[:, j]) for j, column in enumerate(self.columns)}
+
+    def _named(self, states: Any) -> Mapping[str, Any] | None:
+        if isinstance(states, np.ndarray):
+            names = states.dtype.names
+        elif isinstance(states, Mapping):
+            names = tuple(states)
+        elif hasattr(states, "columns"):
+            names = tuple(getattr(states, "column_names", states.columns))
+            if not any(isinstance(name, str) for name in names):
+                return None
+        elif hasattr(states, "iloc") and set(self.names) <= set(states.index):  # one row of a pandas frame
+            names = self.names
+        else:
+            return None
+        return None if names is None else {str(name): states[name] for name in names}
+
+    def _rows(self, states: Any) -> tuple[NDArray[Any], bool]:
+        rows, width = _array(states), len(self.columns)
+        if width > 1 and rows.ndim == 1 and (not len(rows) or np.ndim(rows[0])):
+            rows = _lists("state", rows) if len(rows) else rows.reshape(0, width)
+        if width == 1 and rows.ndim < 2:
+            return rows.reshape(-1, 1), rows.ndim == 0
+        if rows.ndim not in (1, 2) or rows.shape[-1] != width:
+            raise InputError(f"A state has {self._listed()}, but the states given have shape {rows.shape}.")
+        return np.atleast_2d(rows), rows.ndim == 1
+
+    def _select(self, named: Mapping[str, Any]) -> list[NDArray[Any]]:
+        loose = {name.strip().casefold(): values for name, values in named.items()}
+        lists: dict[str, NDArray[Any]] = {}
+        columns = []
+        for name in self.names:
+            key = name.strip().casefold()
+            stem, _, place = key.rpartition("_")
+            if name in named or key in loose:
+                columns.append(_array(named[name] if name in named else loose[key]))
+            elif stem in loose and place.isdecimal():
+                if stem not in lists:
+                    lists[stem] = _lists(stem, _array(loose[stem]))
+                    known = {each.casefold() for each in self.names}
+                    width = next(j for j in range(len(known) + 1) if f"{stem}_{j}" not in known)
+                    if lists[stem].shape[-1:] != (width,) or int(place) >= width:
+                        raise InputError(f"Column {stem!r} of the states must hold lists of {width} values.")
+                columns.append(lists[stem][..., int(place)])
+            else:
+                raise InputError(f"The states have no column {name!r}. A state has {self._listed()}.")
+        return columns
+
+    def _listed(self) -> str:
+        shown = ", ".join(self.names[:8]) + (", ..." if len(self.names) > 8 else "")
+        return f"{len(self.names)} column{'s' * (len(self.names) != 1)} ({shown})"
+
+
+def _array(values: Any) -> NDArray[Any]:
+    if np.ma.isMaskedArray(values):
+        return np.where(values.mask, np.array(None), values.data) if values.mask.any() else values.data
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(values, pandas.Series) and values.hasnans:
+        return values.to_numpy(dtype=object, na_value=None)
+    if hasattr(values, "__array__"):
+        return np.asarray(values)
+    try:
+        return np.array(values, dtype=object)  # NumPy would turn the numbers in a mixed row into text
+    except ValueError:
+        raise InputError("The states must all have the same shape.") from None
+
+
+def _lists(name: str, cells: NDArray[Any]) -> NDArray[Any]:
+    """Cells that each hold a list, or its text, with the lists along the last axis."""
+    if cells.dtype.kind not in "OU" or cells.ndim > 1:
+        return cells
+    try:
+        if cells.ndim == 0:
+            return _array(json.loads(cells.item()))
+        if len(cells) and isinstance(cells[0], str) and cells[0].lstrip().startswith("["):
+            return np.array([json.loads(cell) for cell in cells])
+        return np.stack(list(cells)) if len(cells) and np.ndim(cells[0]) else cells
+    except (TypeError, ValueError, RecursionError):
+        raise InputError(f"Column {name!r} of the states must hold equally long lists of numbers.") from None
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan

@@ -1,0 +1,125 @@
+"""Action values that are linear in a state's features, and their greedy policy."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad.archives import read_archive
+from untriad.errors import InputError
+from untriad.features import FeatureMap, Schema, Tabular
+from untriad.features.base import checked
+from untriad.features.labels import label_array, label_at, plain_labels
+from untriad.features.schema import Floats
+from untriad.model import storage
+
+_TIE = 1e-12  # rounding differs between one row and many, and must not decide
+_VALUES_AT_ONCE = 2**18
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """Q(s, ·) = φ(s)ᵀ`weights`, which is p×A, with a column for each of `actions`.
+
+    With tabular features, `allowed` (p×A) may say which actions each state allows. `info` says how the model was made,
+    in values that JSON holds. `extras` are named arrays that are saved with it.
+
+    Each method takes a frame, a dict of columns, an array or a list, and answers with an array; for one state, it gives
+    that state's answer. A `mask` of allowed actions, n×A or A, takes the place of `allowed`.
+    """
+
+    features: FeatureMap
+    actions: tuple[Any, ...]
+    weights: Floats
+    allowed: NDArray[np.bool_] | None = None
+    info: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.actions = plain_labels("the actions", self.actions)
+        if not self.actions:
+            raise InputError("A model needs at least one action.")
+        self.weights = checked("weights", self.weights, (self.features.size, len(self.actions)))
+        if self.allowed is not None:
+            if not isinstance(self.features, Tabular):
+                raise InputError("Only a model with tabular features can keep each state's allowed actions.")
+            self.allowed = checked("allowed", self.allowed, self.weights.shape, np.bool_)
+        self.info = json.loads(storage.to_json(self.info), parse_constant=lambda _: None)
+        self._labels = label_array(self.actions)
+
+    @property
+    def schema(self) -> Schema:
+        return self.features.schema
+
+    def predict(self, states: Any, mask: Any = None) -> Any:
+        """The best allowed action's label: the first of `actions` in a tie, and None where no action is allowed."""
+        encoded, single = self.schema.parse(states)
+        labels = label_at(self._labels, self.greedy(encoded, mask)[0])
+        return labels.tolist()[0] if single else labels
+
+    def values(self, states: Any, mask: Any = None) -> Any:
+        """The best allowed action's value. A state that allows none is terminal, and worth 0."""
+        encoded, single = self.schema.parse(states)
+        values = self.greedy(encoded, mask)[1]
+        return float(values[0]) if single else values
+
+    def q_values(self, states: Any) -> Floats:
+        """The value of every action, allowed or not: n×A, or A for one state."""
+        encoded, single = self.schema.parse(states)
+        values = self.features.apply(encoded, self.weights)
+        return values[0] if single else values
+
+    def greedy(self, encoded: Floats, mask: Any = None) -> tuple[NDArray[np.intp], Floats]:
+        """For encoded states: the index of the best allowed action, or -1 if there is none, and its value."""
+        mask = None if mask is None else self._mask(mask, len(encoded))
+        choices, values = np.empty(len(encoded), np.intp), np.empty(len(encoded))
+        step = max(1, _VALUES_AT_ONCE // len(self.actions))
+        for start in range(0, len(encoded), step):
+            rows = slice(start, start + step)
+            q = self.features.apply(encoded[rows], self.weights)
+            allowed = self._allowed(encoded[rows]) if mask is None else mask[rows]
+            if allowed is not None:
+                q[~allowed] = -np.inf
+            best = q.max(axis=1)
+            first = (q >= (best - _TIE * np.abs(best))[:, None]).argmax(axis=1)
+            ended = best == -np.inf
+            choices[rows], values[rows] = np.where(ended, -1, first), np.where(ended, 0.0, best)
+        return choices, values
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one .npz file to exactly `path`. A failure leaves the file that was there."""
+        storage.write(path, self.features, self.actions, self.weights, self.allowed, self.info, self.extras)
+
+    def _allowed(self, encoded: Floats) -> NDArray[np.bool_] | None:
+        if self.allowed is None or not isinstance(self.features, Tabular):
+            return None
+        found = self.features.indices(encoded)
+        return self.allowed[found] | (found < 0)[:, None]
+
+    def _mask(self, mask: Any, rows: int) -> NDArray[np.bool_]:
+        shape = (rows, len(self.actions))
+        wanted = f"mask must hold true or false for each action, in shape {shape} or {shape[1:]}"
+        try:
+            flags = np.asarray(mask)
+        except ValueError:
+            raise InputError(f"{wanted}, but its rows differ in length.") from None
+        if flags.shape not in (shape, shape[1:]):
+            raise InputError(f"{wanted}, not {flags.shape}.")
+        if flags.dtype != bool and not ((flags == 0) | (flags == 1)).all():
+            raise InputError(f"{wanted}, but it holds other values.")
+        return np.broadcast_to(flags.astype(bool, copy=False), shape)
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.features.size:,} {self.features.kind} features, {len(self.actions):,} actions>"
+
+
+def load_model(path: str | os.PathLike[str], features: Any = None) -> Model:
+    """A saved model. One that was made with your own function or fitted transformer needs it again, as `features`."""
+    arrays = read_archive(path)
+    try:
+        return Model(**storage.unpack(arrays, features))
+    except InputError as error:
+        raise InputError(f"Cannot load the model {path}. {error}") from None

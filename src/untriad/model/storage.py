@@ -1,0 +1,132 @@
+"""The model file: a .npz with a JSON header and plain arrays. docs/models.md gives the format."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad.archives import MAX_UNPACKED_BYTES
+from untriad.errors import InputError
+from untriad.features import RBF, Column, Custom, FeatureMap, Fourier, Linear, Schema, Tabular, Tiles
+from untriad.features.labels import Label
+from untriad.files import replacing
+
+FORMAT = "untriad-model"
+VERSION = 1
+MAX_HEADER_BYTES = 2**28
+
+Arrays = dict[str, NDArray[Any]]
+
+_MAPS: dict[str, Any] = {each.kind: each for each in (Tabular, Linear, Tiles, Fourier, RBF, Custom)}
+
+
+def to_json(value: Any) -> str:
+    try:
+        return json.dumps(value, default=lambda array: array.tolist())
+    except (AttributeError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"A model's info must hold only text, numbers, lists and dicts ({error}).") from None
+
+
+def write(
+    path: str | os.PathLike[str],
+    features: FeatureMap,
+    actions: tuple[Any, ...],
+    weights: NDArray[Any],
+    allowed: NDArray[Any] | None,
+    info: dict[str, Any],
+    extras: Arrays,
+) -> None:
+    members = {
+        "weights": weights,
+        **({} if allowed is None else {"allowed": allowed}),
+        **{f"features.{name}": array for name, array in features.arrays().items()},
+        **{f"extras.{name}": np.asarray(array) for name, array in extras.items()},
+    }
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "features": features.kind,
+        "columns": [{"name": column.name, "labels": column.labels} for column in features.schema.columns],
+        "actions": actions,
+        "info": info,
+        "arrays": list(members),
+    }
+    arrays: dict[str, Any] = {"header": np.frombuffer(to_json(header).encode(), np.uint8), **members}
+    # What could not be loaded must not replace a file that can.
+    for name, array in arrays.items():
+        if array.dtype.hasobject:
+            raise InputError(f"Cannot save {name!r}: it holds Python objects, and a model file holds only arrays.")
+    if not np.isfinite(weights).all():
+        raise InputError("Cannot save the model: its weights are not finite.")
+    if sum(array.nbytes for array in arrays.values()) > MAX_UNPACKED_BYTES or arrays["header"].size > MAX_HEADER_BYTES:
+        raise InputError(
+            f"Cannot save the model: the limits are {MAX_UNPACKED_BYTES:,} bytes, and {MAX_HEADER_BYTES:,} of labels."
+        )
+    with replacing(path) as scratch, scratch.open("wb") as stream:  # given a name, NumPy would add ".npz" to it
+        np.savez(stream, **arrays)
+
+
+def unpack(arrays: Arrays, function: Any) -> dict[str, Any]:
+    """The arguments of `Model`, whose constructor checks the arrays, as each feature map's does."""
+    header = _header(arrays)
+    kind = _MAPS.get(_entry(header, "features", str))
+    if kind is None:
+        raise InputError(f"Its features are of an unknown kind, {header['features']!r:.40}.")
+    schema = Schema(tuple(_column(each) for each in _entry(header, "columns", list)))
+    # A zip's checksums do not cover its list of members, so an optional array could vanish unnoticed.
+    needed = ["weights", *(f"features.{name}" for name in kind.array_names()), *_entry(header, "arrays", list)]
+    for name in needed:
+        if str(name) not in arrays:
+            raise InputError(f"It lacks the array {name!r:.40}.")
+    parts = {name: arrays[f"features.{name}"] for name in kind.array_names()}
+    if kind is Custom:
+        if function is None:
+            raise InputError(
+                "It was made with a function or transformer, which a file cannot hold. "
+                "In Python, give it again: load_model(path, features=...)."
+            )
+        parts["function"] = function.function if isinstance(function, Custom) else function
+    elif function is not None:
+        raise InputError(f"It holds its own {kind.kind} features, so leave out features=.")
+    return {
+        "features": kind(schema, **parts),
+        "actions": _labels(header, "actions"),
+        "weights": arrays["weights"],
+        "allowed": arrays.get("allowed"),
+        "info": _entry(header, "info", dict),
+        "extras": {name.removeprefix("extras."): each for name, each in arrays.items() if name.startswith("extras.")},
+    }
+
+
+def _header(arrays: Arrays) -> dict[str, Any]:
+    text = arrays.get("header")
+    try:
+        header = json.loads(text.tobytes()) if text is not None and text.nbytes <= MAX_HEADER_BYTES else None
+    except (ValueError, RecursionError):
+        header = None
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise InputError("It is not an untriad model: it has no model header.")
+    version = _entry(header, "version", int)
+    if version != VERSION:
+        advice = " Upgrade untriad." if version > VERSION else ""
+        raise InputError(f"It has format version {version}, and this untriad reads version {VERSION}.{advice}")
+    return header
+
+
+def _entry(table: Any, key: str, kind: type) -> Any:
+    if not isinstance(table, dict) or not isinstance(table.get(key), kind):
+        raise InputError(f"Its header is damaged: {key!r} is missing or has the wrong type.")
+    return table[key]
+
+
+def _labels(table: Any, key: str) -> tuple[Any, ...]:
+    labels = tuple(_entry(table, key, list))
+    if not all(isinstance(label, Label) for label in labels):
+        raise InputError(f"Its header is damaged: {key!r} must hold text and numbers.")
+    return labels
+
+
+def _column(entry: Any) -> Column:
+    return Column(_entry(entry, "name", str), None if entry.get("labels") is None else _labels(entry, "labels"))
