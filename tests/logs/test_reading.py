@@ -200,3 +200,23 @@ def test_read_columns(tmp_path):
     np.testing.assert_equal(
         columns, {"id": [2, 3], "x": [0.5, np.nan], "name": ["a", None], "v_0": [1, 3], "v_1": [2, 4]}
     )
+
+
+def test_hashes_past_int64_stay_ids(read):
+    log = read(f"s,a,r\n{2**64 - 1},0,0\n{2**64 - 2},0,0\n", one_step=True)
+    assert log.schema.columns[0].labels == (str(2**64 - 2), str(2**64 - 1))
+
+
+def test_a_prefix_leaves_out_next_values_and_named_columns(read):
+    log = read("x1,x2,x1_next,x2_next,xa,r\n1,2,3,4,0,5\n", state="x", action="xa")
+    assert transitions(log) == [((1, 2), 0, 5, (3, 4), 0)]
+
+
+def test_a_named_state_keeps_the_usual_next_state(read):
+    assert transitions(read("ward,a,r,next_state\nA,0,1,B\n", state="ward")) == [("A", 0, 1, "B", 0)]
+
+
+def test_clocks_that_do_not_order_the_file():
+    frame = FRAME.drop(columns=["episode", "next_state", "step"])
+    assert transitions(read_log(frame.assign(time=[8.5, 9, 7, 8.7, 9.5]))) == EXPECTED
+    assert transitions(read_log(frame.assign(time="noon"), time="none")) == EXPECTED

@@ -18,8 +18,10 @@ class Cells(NamedTuple):
     number: str
     numbers: int  # cells that hold a number
     words: int  # cells that hold something else, and no mark for a missing value
-    whole: bool  # every number is whole
+    flags: int  # words that mean true or false
     commas: int  # words that are numbers with a comma
+    whole: bool  # every number is whole
+    full: bool  # every cell holds a number
 
     @property
     def text(self) -> str:
@@ -28,9 +30,7 @@ class Cells(NamedTuple):
     @property
     def integer(self) -> str:
         """Exact, as a double is not for large ids."""
-        if _numeric(self.field) or not self.commas:
-            return f"TRY_CAST({self.field.sql if _numeric(self.field) else self.text} AS BIGINT)"
-        return f"TRY_CAST({self.number} AS BIGINT)"
+        return f"TRY_CAST({self.number} AS BIGINT)" if self.commas else _cast(self.field, "BIGINT")
 
     @property
     def numeric(self) -> bool:
@@ -47,9 +47,12 @@ def text(field: Field) -> str:
     return f"nullif(trim({field.sql}::VARCHAR), '')"
 
 
+def _cast(field: Field, kind: str = "DOUBLE") -> str:
+    return f"TRY_CAST({field.sql}{'' if _numeric(field) else '::VARCHAR'} AS {kind})"
+
+
 def number(field: Field) -> str:
-    source = field.sql if _numeric(field) else f"{field.sql}::VARCHAR"
-    return f"nullif(TRY_CAST({source} AS DOUBLE), 'nan'::DOUBLE)"
+    return f"nullif({_cast(field)}, 'nan'::DOUBLE)"
 
 
 def absent(field: Field) -> str:
@@ -63,36 +66,54 @@ def flag(cells: Cells) -> str:
     """The number in a cell, with true and false as 1 and 0."""
     if not cells.words:
         return cells.number
-    return f"coalesce({cells.number}, TRY_CAST({cells.text} AS BOOLEAN)::DOUBLE)"
+    spelt = _cast(cells.field, "BOOLEAN") if cells.words == cells.flags else f"TRY_CAST({cells.text} AS BOOLEAN)"
+    return f"coalesce({cells.number}, {spelt}::DOUBLE)" if cells.numbers else f"{spelt}::DOUBLE"
 
 
 def survey(table: Table, fields: Sequence[Field]) -> list[Cells]:
     """One scan for all of `fields`, and one more for each that has decimal commas."""
     inner, outer = [], []
     for i, field in enumerate(fields):
-        inner.append(f"{number(field)} AS n{i}, {'NULL' if _numeric(field) else field.sql}::VARCHAR AS t{i}")
-        word = f"CASE WHEN n{i} IS NULL THEN lower(trim(t{i})) NOT IN {_ABSENT} END"
-        comma = rf"CASE WHEN n{i} IS NULL THEN regexp_full_match(t{i}, '\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*') END"
-        whole = f"bool_and(n{i} = trunc(n{i}) AND abs(n{i}) < 9.2e18)"
-        outer.append(f"[count(n{i}), count_if({word}), {whole}::INT, count_if({comma})]::BIGINT[]")
-    counts = table.one(f"SELECT {', '.join(outer)} FROM (SELECT {', '.join(inner)} FROM source)")
-    found = [
-        Cells(field, number(field), numbers, words or 0, whole != 0, commas or 0)
-        for field, (numbers, words, whole, commas) in zip(fields, counts, strict=True)
-    ]
-    return [_with_commas(table, cells) if cells.commas and table.decimal_commas else cells for cells in found]
+        inner.append(f"{_cast(field)} AS n{i}")
+        whole = f"bool_and(isnan(n{i}) OR (n{i} = trunc(n{i}) AND abs(n{i}) < 9.2e18))::INT"
+        texts = "0, 0, 0"
+        if not _numeric(field):
+            cell = f"{field.sql}::VARCHAR"
+            inner.append(f"{cell} AS t{i}, TRY_CAST({cell} AS BOOLEAN) AS b{i}")
+            other = f"CASE WHEN n{i} IS NULL AND b{i} IS NULL THEN"
+            word = f"{other} lower(trim(t{i})) NOT IN {_ABSENT} END"
+            comma = rf"{other} regexp_full_match(t{i}, '\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*') END"
+            texts = f"count_if(n{i} IS NULL AND b{i} IS NOT NULL), count_if({word}), count_if({comma})"
+        outer.append(f"[count(n{i}), count_if(isnan(n{i})), coalesce({whole}, 1), {texts}]::BIGINT[]")
+    rows, *counts = table.one(f"SELECT count(*), {', '.join(outer)} FROM (SELECT {', '.join(inner)} FROM source)")
+    found = []
+    for field, counted in zip(fields, counts, strict=True):
+        numbers, nans, whole_only, flags, words, commas = (count or 0 for count in counted)
+        reading, numbers = number(field) if nans else _cast(field), numbers - nans
+        cells = Cells(field, reading, numbers, flags + words, flags, commas, bool(whole_only), numbers == rows)
+        found.append(_with_commas(table, cells) if commas and table.decimal_commas else cells)
+    return found
 
 
 def _with_commas(table: Table, cells: Cells) -> Cells:
     value = f"nullif(TRY_CAST(replace({cells.text}, ',', '.') AS DOUBLE), 'nan'::DOUBLE)"
     grouped = rf"regexp_full_match({cells.text}, '[-+]?[1-9]\d{{0,2}},\d{{3}}')"
     whole, points, thousands = table.one(
-        f"SELECT bool_and({value} = trunc({value})), bool_or(contains({cells.text}, '.')), count_if({grouped}) FROM source"
+        f"SELECT bool_and({value} = trunc({value})), bool_or(contains({cells.text}, '.')), count_if({grouped}) "
+        "FROM source"
     )
     if points or thousands == cells.commas:
         complaint = "the comma in {} could mark decimals or thousands. Write numbers with a decimal point alone."
         table.refuse(cells.field, f"contains({cells.text}, ',')", complaint)
-    return Cells(cells.field, value, cells.numbers + cells.commas, cells.words - cells.commas, whole, cells.commas)
+    numbers, words = cells.numbers + cells.commas, cells.words - cells.commas
+    return cells._replace(number=value, numbers=numbers, words=words, whole=whole)
+
+
+def long_ids(table: Table, cells: Cells) -> bool:
+    """Whether a column that seems to hold fractions holds only digits, too many for an int64, as hashes do."""
+    if cells.whole or cells.field.type.startswith(("FLOAT", "DOUBLE")):
+        return False
+    return not table.one(rf"SELECT 1 FROM source WHERE NOT regexp_full_match({cells.text}, '-?\d+') LIMIT 1")
 
 
 def read_columns(source: Any, name: str = "the table") -> dict[str, np.ndarray]:
@@ -102,6 +123,7 @@ def read_columns(source: Any, name: str = "the table") -> dict[str, np.ndarray]:
     """
     with open_table(source, name) as table:
         found = survey(table, [part for field in table.fields for part in table.spread(field)])
+        found = [cells._replace(numbers=0) if long_ids(table, cells) else cells for cells in found]
         readings = [(c.integer if c.whole else c.number) if c.numeric else c.text for c in found]
         filled = " OR ".join(f"v{i} IS NOT NULL" for i in range(len(found)))
         selected = ", ".join(f"{sql} AS v{i}" for i, sql in enumerate(readings))

@@ -53,8 +53,8 @@ def settle_ends(rows: Rows, store: Store, marks: Marks, time_limit: int | None) 
         piled = _at_limit(lengths) & ended
         if "truncated" not in roles and piled.sum() > 1 and not name.lower().startswith("terminated"):
             warnings.append(
-                f"{name!r} ends {counted(piled.sum(), 'episode')} at exactly {lengths.max():,} steps, the longest. They "
-                f"are taken as ended; if a time limit cut them off, give --time-limit {lengths.max()}."
+                f"{name!r} ends {counted(piled.sum(), 'episode')} at exactly {lengths.max():,} steps, the longest. "
+                f"They are taken as ended; if a time limit cut them off, give --time-limit {lengths.max()}."
             )
     elif unflagged.any():
         if "next_state" in roles:  # an empty next state says that nothing followed
@@ -118,9 +118,10 @@ def _guess(
     else:
         ended, reading = ~piled, "are taken as ended"
         if piled.any():
+            rest = "" if piled.all() else ", the rest as ended"
             warnings.append(
                 f"No column says how episodes end. {counted(piled.sum(), 'episode')} of {len(ends):,} stop at exactly "
-                f"{longest:,} steps and are taken as cut off by a time limit{'' if piled.all() else ', the rest as ended'}. "
+                f"{longest:,} steps and are taken as cut off by a time limit{rest}. "
                 f"Confirm with --time-limit {longest}, or give --time-limit {longest + 1} if all really ended."
             )
             return ended

@@ -62,7 +62,7 @@ def _link_block(
         blocked = (block["mask"] == 0).all(axis=1)
         forbidden = block["mask"][np.arange(len(actions)), actions] == 0
         refuse(forbidden & ~idle & ~blocked, "action", "the row's mask does not allow this action.")
-        counts["blocked"] += np.count_nonzero((blocked & ~idle)[:size])
+        counts["blocked"] += int((blocked & ~idle)[:size].sum())
     acts = ~idle & ~blocked
     same = ~_after(block["boundary"]) & (not one_step)  # the next row may be of this episode
     same[-1] = False
@@ -82,6 +82,7 @@ def _link_block(
             same &= own
         gap = same & own & _differ(rows, given, following)
         following = np.where(own[:, None], given, following)
+    declared = terminated
     # A closing row that holds only a state may carry the flag of the step that led to it.
     closed = same & ~gap & ~_after(acts)
     terminated = terminated | (closed & _after(terminated | blocked) & ~truncated) | one_step
@@ -99,9 +100,7 @@ def _link_block(
         if "next_mask" in block:
             allowed = np.where(np.isnan(block["next_mask"]), allowed, block["next_mask"])
         stuck = (allowed == 0).all(axis=1)
-        counts["stuck"] += np.count_nonzero(
-            (stuck & acts & ("terminated" not in block or block["terminated"][:, 0] != 1))[:size]
-        )
+        counts["stuck"] += int((stuck & acts & ~declared)[:size].sum())
         terminated = terminated | stuck
         arrays["next_mask"] = (allowed != 0) | stuck[:, None]
         arrays["masked"] = ~np.isnan(allowed).any(axis=1)
@@ -115,7 +114,7 @@ def _link_block(
     gap = gap & ~flagged
     last = ~same | ~_after(acts) | flagged | (gap & ("episode" not in cells))
     if "episode" in cells:
-        counts["reopened"] += np.count_nonzero((acts & flagged & same & _after(acts))[:size])
+        counts["reopened"] += int((acts & flagged & same & _after(acts))[:size].sum())
     marks = {"last": last, "terminated": terminated, "truncated": truncated & ~terminated}
     return arrays, marks | {"known": known, "guided": guided, "gap": gap}, acts
 

@@ -1,7 +1,10 @@
 """Putting the table `steps` in the order of its episodes."""
 
 from untriad.logs.cells import Cells
+from untriad.logs.roles import inverted
 from untriad.logs.tables import Table
+
+_ENDS = ("terminated", "truncated")
 
 
 def put_in_order(table: Table, cells: dict[str, list[Cells]], warnings: list[str]) -> str:
@@ -10,7 +13,7 @@ def put_in_order(table: Table, cells: dict[str, list[Cells]], warnings: list[str
     if "episode" in cells:
         keys = "episode_0, time_0" if time else "episode_0"
         _sort(table, keys)
-        tie = time and _first(table, "episode_0, time_0", "episode_0 = last_0 AND time_0 = last_1")
+        tie = time and _first(table, keys, "episode_0 = last_0 AND time_0 = last_1")
         if time and tie:
             warnings.append(
                 f"{time.field.name!r} repeats within an episode, first in row {tie}, so such rows keep the file's "
@@ -24,7 +27,15 @@ def put_in_order(table: Table, cells: dict[str, list[Cells]], warnings: list[str
         "count(*) FROM steps"
     )
     if not (time.numeric and start in (0, 1) and starts > 1):
-        _sort(table, "time_0")
+        flags = [f"{role}_0 = {int(not inverted(cells[role][0].field))}" for role in _ENDS if role in cells]
+        # A clock that only falls after an end flag is each episode's own, and the file is in order.
+        if flags and not _first(table, "time_0, ended", "time_0 < last_0 AND last_1 IS NOT true", " OR ".join(flags)):
+            return "false"
+        if _sort(table, "time_0") and (tie := _first(table, "time_0", "time_0 = last_0")):
+            warnings.append(
+                f"The rows were sorted by {time.field.name!r}, which repeats, first in row {tie}. If they belong to "
+                "several episodes, name the column with --episode; --time none keeps the file's order."
+            )
         return "false"
     if values == 1 and count > 1:  # a constant says nothing
         return "false"
@@ -35,18 +46,21 @@ def put_in_order(table: Table, cells: dict[str, list[Cells]], warnings: list[str
     return f"coalesce(time_0 = {start}, false)"
 
 
-def _first(table: Table, keys: str, condition: str) -> int | None:
+def _first(table: Table, keys: str, condition: str, ended: str = "false") -> int | None:
     """The first row to meet `condition`, in which last_0, last_1 are the `keys` of the row before."""
     before = ", ".join(f"lag({key}) OVER () AS last_{i}" for i, key in enumerate(keys.split(", ")))
-    return table.one(f"SELECT min(place) FROM (SELECT place, {keys}, {before} FROM steps) WHERE {condition}")[0]
+    rows = f"SELECT place, {keys}, {before} FROM (SELECT *, {ended} AS ended FROM steps)"
+    return table.one(f"SELECT min(place) FROM ({rows}) WHERE {condition}")[0]
 
 
-def _sort(table: Table, keys: str) -> None:
-    """A row without a time, which holds only a state, goes last."""
+def _sort(table: Table, keys: str) -> bool:
+    """Whether the rows had to be moved. A row without a time, which holds only a state, goes last."""
     first, *second = keys.split(", ")
     falls = f"{first} < last_0"
     if second:
         falls += " OR (episode_0 = last_0 AND (time_0 < last_1 OR (last_1 IS NULL AND time_0 IS NOT NULL)))"
-    if _first(table, keys, falls):
+    moved = _first(table, keys, falls) is not None
+    if moved:
         table.connection.execute(f"CREATE TABLE sorted AS FROM steps ORDER BY {keys}, place")
         table.connection.execute("DROP TABLE steps; ALTER TABLE sorted RENAME TO steps")
+    return moved

@@ -38,7 +38,8 @@ def read_log(
 
     The keywords name columns whose names are not the usual ones; `state` and `next_state` take several, or a prefix.
     Without a source they are the arrays themselves. `policy_column` holds the actions or probabilities of a policy to
-    evaluate. Episodes of `time_limit` steps were cut off, and shorter ones ended. With `one_step`, each row is an episode.
+    evaluate. Episodes of `time_limit` steps were cut off, and shorter ones ended. With `one_step`, each row is a
+    whole episode.
 
     >>> read_log(state=["a", "b"], action=[0, 1], reward=[0, 1], terminated=[False, True]).n_episodes
     1
@@ -72,7 +73,7 @@ def read_log(
 
 def _assemble(rows: Rows, linked: Store, marks: Marks, kept: Flags, counts: Counter[str]) -> tuple[Store, int]:
     """The transitions that can be learned from, with their episodes numbered."""
-    counts["dropped"] = len(kept) - np.count_nonzero(kept)
+    counts["dropped"] = int(np.count_nonzero(~kept))
     terminated, last = marks.terminated[kept], marks.last
     if counts["dropped"]:
         before = (np.cumsum(last, dtype=np.int32) - last)[kept]
@@ -89,7 +90,7 @@ def _assemble(rows: Rows, linked: Store, marks: Marks, kept: Flags, counts: Coun
         if "masked" in block:
             unknown = ~block.pop("masked") & ~terminated[span]
             if masks is None:
-                counts["unmasked"] += np.count_nonzero(unknown)
+                counts["unmasked"] += int(np.count_nonzero(unknown))
             else:
                 block["next_mask"][unknown] = masks[block["next_states"][unknown, 0].astype(np.intp)]
         block |= {"terminated": terminated[span], "truncated": last[span] & ~terminated[span], "first": first[span]}
@@ -151,11 +152,14 @@ def _summary(
         if (fields := roles.get(role))
     ]
     lines = [
-        f"{counted(size, 'transition')} in {counted(episodes, 'episode')}: {ended:,} ended, {episodes - ended:,} cut off.",
+        f"{counted(size, 'transition')} in {counted(episodes, 'episode')}: "
+        f"{ended:,} ended, {episodes - ended:,} cut off.",
         f"State: {state}.",
         f"Action: {_names(roles['action'])}, with {counted(len(rows.actions), 'value')}: {actions}",
         f"Other columns: {'; '.join(others)}.",
     ]
+    if "state" in roles and rows.cells["state"][0].whole and len(columns) == 1 and not categories:
+        lines.append("The states are whole numbers that hardly repeat, so they are taken as amounts, not as ids.")
     if "next_state" not in roles and size > episodes:
         lines.append("The next state is the state of the episode's next row.")
     if counts["dropped"]:
@@ -171,6 +175,6 @@ def _oddities(counts: Counter[str]) -> list[str]:
         "blocked": "Left out, rewards included: {} whose mask allows no action, which makes the state terminal.",
         "reopened": "An episode goes on after its end flag in {}; what follows counts as a new episode. If the flag "
         "is the wrong column, name the right one with --terminated; if the rows are padding, remove them.",
-        "unmasked": "The actions allowed in the next state are unknown in {}, so all count. Give them with --next-mask.",
+        "unmasked": "The actions allowed in the next state are unknown in {}, so all count. See --next-mask.",
     }
     return [text.format(counted(counts[key], "row")) for key, text in texts.items() if counts[key]]

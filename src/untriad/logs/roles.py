@@ -52,17 +52,23 @@ def inverted(field: Field) -> bool:
 def find_roles(table: Table, named: Mapping[str, Names], one_step: bool) -> dict[str, list[Field]]:
     """The fields of each role that has any: those that were named, and then those with usual names."""
     roles = {role: _named(table, role, names) for role, names in named.items() if names is not None}
+    if "state" in roles:  # a prefix may take in the columns of other roles, and next values such as x_next
+        claimed = [f for role, fields in roles.items() if role not in ("state", "policy_column") for f in fields]
+        claimed += [partner for field in roles["state"] for partner in _partners([field], roles["state"])]
+        roles["state"] = [field for field in roles["state"] if field not in claimed]
     for role, names in USUAL.items():
         if role in roles or (one_step and role in _SEQUENTIAL):
             continue
         taken = {field for other, fields in roles.items() if other != "policy_column" for field in fields}
         free = [field for field in table.fields if field not in taken]
-        if role == "next_state" and "state" in roles:
-            fields = _partners(roles["state"], free)
-        else:
-            fields = _usual(table, role, names.split(), free)
-        if fields:
-            roles[role] = fields
+        fields = _partners(roles["state"], free) if role == "next_state" and "state" in roles else []
+        fields = fields or _usual(table, role, names.split(), free)
+        if role == "next_state" and "state" in roles and not _partners(roles["state"], free):
+            # A usual next state belongs to the usual state, if the user passed over one.
+            others = [field for field in free if field not in fields]
+            fields = [] if _usual(table, "state", _STATES.split(), others) else fields
+        roles[role] = fields
+    roles = {role: fields for role, fields in roles.items() if fields}
     for role in ("action", "reward") if one_step else ("state", "action", "reward"):
         if role not in roles:
             hint = ", or give --one-step if each row is an episode without one" if role == "state" else ""
@@ -117,6 +123,8 @@ def _named(table: Table, role: str, names: Names) -> list[Field]:
     several = role in _SEVERAL
     if isinstance(names, str):
         exact = any(field.name.lower() == names.strip().lower() for field in table.fields)
+        if names.lower() == "none" and not exact:
+            return []
         names = names.split(",") if several and not exact else [names]
     if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"{option(role)} must name a column of {table.name}. For arrays, leave the source out.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from untriad.errors import InputError
 from untriad.features import Column, Schema
-from untriad.logs.cells import Cells, absent, flag, survey
+from untriad.logs.cells import Cells, absent, flag, long_ids, survey
 from untriad.logs.log import block_rows
 from untriad.logs.ordering import put_in_order
 from untriad.logs.roles import inverted, option
@@ -36,6 +36,7 @@ class Rows:
         action_kind = self._read_decisions()
         selected = ", ".join(f"{sql} AS {name}" for name, sql in self._readings.items())
         filled = " OR ".join(f"{name} IS NOT NULL" for name in self._readings if name != "idle")
+        filled = "true" if self.cells["reward"][0].full else filled
         table.connection.execute(f"CREATE TABLE steps AS FROM (SELECT place, {selected} FROM source) WHERE {filled}")
         self.count, acted = table.one("SELECT count(*), count_if(NOT idle) FROM steps")
         if not acted:
@@ -67,13 +68,17 @@ class Rows:
             pair = {f"{role}_{i}": self.cells[role][i] for role in ("state", "next_state") if role in self.cells}
             numbers, words = sum(c.numbers for c in pair.values()), sum(c.words for c in pair.values())
             whole = all(cells.whole for cells in pair.values())
-            if not words:
+            if len(states) == 1 and not whole and any(long_ids(self.table, cells) for cells in pair.values()):
+                kind = "text"
+            elif not words:
                 kind = "integer" if whole and len(states) == 1 else "number"
             else:
                 kind = "text"
                 # A word among ids names a state, such as "end". Among measurements it is a mistake.
-                measured = numbers > words and not whole if len(states) == 1 else numbers > 9 * words or not whole
-                for cells in pair.values() if measured and numbers > words else ():
+                measured = numbers > words and not whole
+                if len(states) > 1:
+                    measured |= numbers > 9 * words or words == sum(cells.commas for cells in pair.values())
+                for cells in pair.values() if measured else ():
                     self._refuse_words(cells)
             kinds.append(kind)
             self._readings |= {name: getattr(cells, kind) for name, cells in pair.items()}
@@ -87,15 +92,17 @@ class Rows:
 
     def _read_decisions(self) -> str:
         (action,), (reward,) = self.cells["action"], self.cells["reward"]
-        self._refuse_words(reward, flag(reward))
-        kind = "text" if not action.numeric else "integer" if action.whole else "number"
+        if reward.words > reward.flags:
+            self._refuse_words(reward, flag(reward))
+        kind = "text" if not action.numeric or long_ids(self.table, action) else "integer" if action.whole else "number"
         self._readings |= {"action_0": getattr(action, kind), "reward_0": flag(reward)}
         # A row that holds only a state. "none" can be a real action, whose reward can be 0.
         nothing = f"CASE WHEN {flag(reward)} IS NULL THEN {absent(action.field)} ELSE {flag(reward)} = 0 AND "
-        self._readings["idle"] = f"{nothing}{self._readings['action_0']} IS NULL END"
+        self._readings["idle"] = "false" if action.full else f"{nothing}{self._readings['action_0']} IS NULL END"
         for role in ("terminated", "truncated", "mask", "next_mask"):
             for i, cells in enumerate(self.cells.get(role, ())):
-                self._refuse_words(cells, flag(cells), "true or false")
+                if cells.words > cells.flags:
+                    self._refuse_words(cells, flag(cells), "true or false")
                 self._readings[f"{role}_{i}"] = f"TRY_CAST({flag(cells)} AS FLOAT)"
         policy = self.cells.get("policy_column", [])
         for i, cells in enumerate(policy):
@@ -112,7 +119,7 @@ class Rows:
             else:
                 clock = f"epoch_us(TRY_CAST({cells.text} AS TIME))"
                 self._readings["time_0"] = f"coalesce(epoch_us(TRY_CAST({cells.text} AS TIMESTAMPTZ)), {clock})"
-                wanted = "a number or a time such as 2024-01-31 09:30, so it cannot order the rows (see --time)"
+                wanted = "a number or a time such as 2024-01-31 09:30 (--time none keeps the file's order)"
                 self._refuse_words(cells, cells.number if cells.numbers else self._readings["time_0"], wanted)
         return kind
 
@@ -211,7 +218,7 @@ class Rows:
             block = {key: np.asarray(found[key]) for key in ("place", "idle", "boundary")}
             for role in self.cells.keys() - {"time", "episode"}:
                 columns = [self._numbers(f"{role}_{i}", found) for i in range(len(self.cells[role]))]
-                block[role] = np.stack(columns, axis=1)
+                block[role] = np.array(columns).T
             block.setdefault("state", np.zeros((len(block["place"]), 1)))
             if "terminated" in block and inverted(self.cells["terminated"][0].field):
                 block["terminated"] = 1 - block["terminated"]
@@ -225,7 +232,7 @@ class Rows:
             labels = self._labels[name]
             places = np.minimum(np.searchsorted(labels, values), len(labels) - 1)
             values = np.where(labels[places] == values, places, -1)
-        return np.where(missing, np.nan, values).astype(np.float64, copy=False)
+        return (np.where(missing, np.nan, values) if missing.any() else values).astype(np.float64, copy=False)
 
     def _probabilities(self, given: np.ndarray, block: dict[str, np.ndarray]) -> np.ndarray:
         field = self.cells["policy_column"][0].field

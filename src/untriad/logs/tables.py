@@ -52,9 +52,8 @@ class Table:
                 sql, kind = rf"regexp_extract_all({sql}, '[^\s,;\[\]()]+')", "VARCHAR[]"
             selected.append(f"{sql} AS c{index}")
             self.fields.append(Field(column.strip(), f"c{index}", kind))
-        connection.execute(
-            f"CREATE VIEW source AS SELECT *, row_number() OVER () AS place FROM (SELECT {', '.join(selected)} FROM given)"
-        )
+        renamed = f"SELECT {', '.join(selected)} FROM given"
+        connection.execute(f"CREATE VIEW source AS SELECT *, row_number() OVER () AS place FROM ({renamed})")
 
     def one(self, query: str) -> Any:
         """The first row of a query's result, or None."""
@@ -100,7 +99,7 @@ def _written_lists(values: list[str | None]) -> bool:
 
 @contextmanager
 def connect() -> Iterator[duckdb.DuckDBPyConnection]:
-    """A private database that fetches nothing, and spills what passes its memory limit to a folder that goes with it."""
+    """A private database that fetches nothing, and spills past its memory limit to a folder that goes with it."""
     with (
         tempfile.TemporaryDirectory(prefix="untriad-") as folder,
         closing(duckdb.connect(config=_SETTINGS | {"temp_directory": folder})) as connection,

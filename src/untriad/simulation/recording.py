@@ -76,7 +76,7 @@ def write_log(
         raise InputError(f"These episodes pass the limit of {most:,} steps. Ask for fewer, or give a time_limit.")
     if measurements is not None:
         for name in ("state", "next_state"):
-            columns[name] = measurements.T[..., columns[name]].T
+            columns[name] = measurements.T.take(columns[name], axis=-1).T
     columns = flat_arrays(columns, "the log")
     if path is not None:
         _save(columns, Path(path))
