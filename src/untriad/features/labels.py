@@ -46,13 +46,22 @@ class LabelIndex(dict[Any, int]):
 
     def __init__(self, labels: tuple[Label, ...]) -> None:
         super().__init__({label: index for index, label in enumerate(labels)})
-        self._untyped = {_untyped(label): index for label, index in self.items()}
+        self._untyped: dict[Any, list[int]] = {}
         self._labels = labels
 
     def __missing__(self, value: Any) -> int:
-        index = self._untyped.get(_untyped(value), -1)
-        # Among texts, "007" and "7" are different labels.
-        return -1 if index >= 0 and isinstance(value, str) and isinstance(self._labels[index], str) else index
+        if not self._untyped:
+            untyped: dict[Any, list[int]] = {}
+            for index, label in enumerate(self._labels):
+                untyped.setdefault(_untyped(label), []).append(index)
+            self._untyped = untyped
+        found = self._untyped.get(_untyped(value), [])
+        if isinstance(value, str):  # among texts, "007" and "7" are different labels
+            found = [index for index in found if not isinstance(self._labels[index], str)]
+        if len(found) > 1:
+            first, second = (self._labels[index] for index in found[:2])
+            raise InputError(f"{value!r} could be the label {first!r} or {second!r}. Give the labels as text.")
+        return found[0] if found else -1
 
 
 def _untyped(value: Any) -> Any:

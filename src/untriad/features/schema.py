@@ -103,29 +103,38 @@ class Schema:
 
     def parse(self, states: Any) -> tuple[Floats, bool]:
         """The encoded states, and whether they were given as one state rather than as a collection."""
+        columns, count, single = self._split(states)
+        numbers = isinstance(columns, np.ndarray) and not self.categories and columns.dtype.kind in "biuf"
+        if numbers and np.isfinite(columns).all():
+            return np.ascontiguousarray(columns.T, dtype=np.float64), single
+        encoded = np.empty((count, len(self.columns)))
+        for j, (column, values) in enumerate(zip(self.columns, columns, strict=True)):
+            encoded[:, j] = column.encode(values)
+        return encoded, single
+
+    def given(self, states: Any) -> dict[str, NDArray[Any]]:
+        """The state's columns as they were given, new labels included."""
+        return dict(zip(self.names, self._split(states)[0], strict=True))
+
+    def decode(self, encoded: Floats) -> dict[str, NDArray[Any]]:
+        """The users' own values, by column. A new label comes back as None."""
+        return {column.name: column.decode(encoded[:, j]) for j, column in enumerate(self.columns)}
+
+    def _split(self, states: Any) -> tuple[Any, int, bool]:
+        """The k columns, their length, and whether one state was given."""
         if isinstance(states, list | tuple) and states and all(isinstance(row, Mapping) for row in states):
             states = {name: [row.get(name) for row in states] for name in states[0]}
         named = self._named(states)
         if named is None:
             rows, single = self._rows(states)
-            if not self.categories and rows.dtype.kind in "biuf" and np.isfinite(rows).all():
-                return np.ascontiguousarray(rows, dtype=np.float64), single
-            columns, count = list(rows.T), len(rows)
-        else:
-            columns = self._select(named)
-            found = columns or [_array(values) for values in named.values()][:1]
-            single = all(values.ndim == 0 for values in found)
-            count = max((values.size for values in found), default=1)
-            if not single and any(values.shape != (count,) for values in columns):
-                raise InputError("The columns of the states must be equally long, with one value in each row.")
-        encoded = np.empty((count, len(self.columns)))
-        for j, (column, values) in enumerate(zip(self.columns, columns, strict=True)):
-            encoded[:, j] = column.encode(np.atleast_1d(values))
-        return encoded, single
-
-    def decode(self, encoded: Floats) -> dict[str, NDArray[Any]]:
-        """The users' own values, by column. A new label comes back as None."""
-        return {column.name: column.decode(encoded[:, j]) for j, column in enumerate(self.columns)}
+            return rows.T, len(rows), single
+        columns = self._select(named)
+        found = columns or [_array(values) for values in named.values()][:1]
+        single = all(values.ndim == 0 for values in found)
+        count = max((values.size for values in found), default=1)
+        if not single and any(values.shape != (count,) for values in columns):
+            raise InputError("The columns of the states must be equally long, with one value in each row.")
+        return [np.atleast_1d(values) for values in columns], count, single
 
     def _named(self, states: Any) -> Mapping[str, Any] | None:
         if isinstance(states, np.ndarray):

@@ -47,7 +47,7 @@ class Tabular(FeatureMap):
     def active(self, state: Any) -> NDArray[np.int32]:
         """`indices` for one encoded state of k numbers, at the least cost: an array of one index."""
         found = np.empty(1, np.int32)
-        if not self._loop(np.ascontiguousarray(state, np.float64), self.states, self._slots, False, found):
+        if not self._loop(np.asarray(state, np.float64).ravel(), self.states, self._slots, False, found):
             raise InputError(f"A state must be {len(self.schema.columns)} finite numbers, not {state!r}.")
         return found
 

@@ -115,7 +115,7 @@ class Tiles(FeatureMap):
     def active(self, state: Any) -> NDArray[np.int32]:
         """The features that are 1 in one encoded state of k numbers, in rising order, at the least cost."""
         found, width = np.empty(len(self.blocks), np.int32), len(self.schema.columns)
-        if not self._loop(np.ascontiguousarray(state, np.float64), width, self._cuts, self._grids, found):
+        if not self._loop(np.asarray(state, np.float64).ravel(), width, self._cuts, self._grids, found):
             raise InputError(f"A state must be {width} finite numbers, not {state!r}.")
         return found
 

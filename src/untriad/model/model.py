@@ -3,14 +3,14 @@
 import json
 import os
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from untriad.archives import read_archive
 from untriad.errors import InputError
-from untriad.features import FeatureMap, Schema, Tabular
+from untriad.features import Column, FeatureMap, Schema, Tabular
 from untriad.features.base import checked
 from untriad.features.labels import label_array, label_at, plain_labels
 from untriad.features.schema import Floats
@@ -18,6 +18,15 @@ from untriad.model import storage
 
 _TIE = 1e-12  # rounding differs between one row and many, and must not decide
 _VALUES_AT_ONCE = 2**18
+
+
+class Predictions(NamedTuple):
+    """Columns of one length, and how many rows hold a state or a label that the model has not seen."""
+
+    states: dict[str, NDArray[Any]]
+    action: NDArray[Any]
+    value: Floats
+    unseen: int
 
 
 @dataclass(eq=False, repr=False)
@@ -71,6 +80,32 @@ class Model:
         encoded, single = self.schema.parse(states)
         values = self.features.apply(encoded, self.weights)
         return values[0] if single else values
+
+    def tabulate(self, table: Any, mask_column: str | None = None) -> Predictions:
+        """Each row's state, action and value. `mask_column` holds lists of flags, or is the stem of name_0, name_1, …"""
+        encoded, mask = self.schema.encode(table), None
+        if mask_column is not None:
+            flags = Schema(tuple(Column(f"{mask_column}_{a}", (0, 1)) for a in range(len(self.actions))))
+            try:
+                mask = flags.encode(table)
+            except InputError:
+                raise InputError(
+                    f"{mask_column!r} must give true or false for each of the {len(self.actions)} actions in every row, "
+                    f"as a list or in the columns {flags.names[0]!r} to {flags.names[-1]!r}."
+                ) from None
+        choices, values = self.greedy(encoded, mask)
+        states, given = self.schema.decode(encoded), self.schema.given(table)
+        unseen = np.zeros(len(encoded), bool)
+        for j, name in enumerate(self.schema.names):
+            if j in self.schema.categories:
+                if (new := encoded[:, j] < 0).any():
+                    states[name][new] = given[name][new]
+                    unseen |= new
+            elif given[name].dtype.kind in "iu":
+                states[name] = given[name]
+        if isinstance(self.features, Tabular):
+            unseen |= self.features.indices(encoded) < 0
+        return Predictions(states, label_at(self._labels, choices), values, int(unseen.sum()))
 
     def greedy(self, encoded: Floats, mask: Any = None) -> tuple[NDArray[np.intp], Floats]:
         """For encoded states: the index of the best allowed action, or -1 if there is none, and its value."""
