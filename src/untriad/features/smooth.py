@@ -29,6 +29,8 @@ class Fourier(Linear):
         super().__post_init__()
         self.box = checked_box("box", self.box, self.schema)
         self.frequencies = checked("frequencies", self.frequencies, (None, len(self.mean)))
+        if (np.abs(self.frequencies) > MAX_CURVES).any():
+            raise InputError(f"The array 'frequencies' must hold no number above {MAX_CURVES:,}.")
 
     @staticmethod
     def fit(schema: Schema, sample: Floats, *, terms: int | None = None, bounds: Any = None) -> "Fourier":
@@ -70,8 +72,8 @@ class RBF(Linear):
         super().__post_init__()
         self.centres = checked("centres", self.centres, (None, len(self.mean)))
         self.radii = checked("radii", self.radii, (len(self.centres),))
-        if (self.radii < 1e-50).any() or (np.abs(self.centres) > 1e100).any():
-            raise InputError("The array 'radii' must be positive, and 'centres' must be standardised states.")
+        if ((self.radii < 1e-50) | (self.radii > 1e50)).any() or (np.abs(self.centres) > 1e100).any():
+            raise InputError("The array 'radii' must be from 1e-50 to 1e50, and 'centres' must be standardised states.")
 
     @staticmethod
     def fit(schema: Schema, sample: Floats, *, centres: int | None = None, seed: int = 0) -> "RBF":

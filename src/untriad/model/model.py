@@ -82,7 +82,7 @@ class Model:
         return values[0] if single else values
 
     def tabulate(self, table: Any, mask_column: str | None = None) -> Predictions:
-        """Each row's state, action and value. `mask_column` holds lists of flags, or is the stem of name_0, name_1, …"""
+        """Each row's state, action and value. `mask_column` holds lists of flags, or is the stem of their columns."""
         encoded, mask = self.schema.encode(table), None
         if mask_column is not None:
             flags = Schema(tuple(Column(f"{mask_column}_{a}", (0, 1)) for a in range(len(self.actions))))
@@ -90,7 +90,7 @@ class Model:
                 mask = flags.encode(table)
             except InputError:
                 raise InputError(
-                    f"{mask_column!r} must give true or false for each of the {len(self.actions)} actions in every row, "
+                    f"{mask_column!r} must give true or false for each of the {len(self.actions)} actions, "
                     f"as a list or in the columns {flags.names[0]!r} to {flags.names[-1]!r}."
                 ) from None
         choices, values = self.greedy(encoded, mask)
