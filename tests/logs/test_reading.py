@@ -220,3 +220,13 @@ def test_clocks_that_do_not_order_the_file():
     frame = FRAME.drop(columns=["episode", "next_state", "step"])
     assert transitions(read_log(frame.assign(time=[8.5, 9, 7, 8.7, 9.5]))) == EXPECTED
     assert transitions(read_log(frame.assign(time="noon"), time="none")) == EXPECTED
+
+
+def test_labels_that_look_alike_are_kept_apart_with_a_warning():
+    log = read_log(action=["Wait", "wait"], reward=[True, False], one_step=True)
+    assert log.actions == ("Wait", "wait")
+    assert "look alike" in log.warnings[0]
+
+
+def test_column_vectors():
+    assert transitions(read_log({name: FRAME[[name]].to_numpy() for name in FRAME})) == EXPECTED

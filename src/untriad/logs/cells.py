@@ -74,16 +74,21 @@ def survey(table: Table, fields: Sequence[Field]) -> list[Cells]:
     """One scan for all of `fields`, and one more for each that has decimal commas."""
     inner, outer = [], []
     for i, field in enumerate(fields):
-        inner.append(f"{_cast(field)} AS n{i}")
         whole = f"bool_and(isnan(n{i}) OR (n{i} = trunc(n{i}) AND abs(n{i}) < 9.2e18))::INT"
-        texts = "0, 0, 0"
-        if not _numeric(field):
+        if _numeric(field):
+            inner.append(f"{_cast(field)} AS n{i}")
+            texts = "0, 0, 0"
+        else:
+            # A cast that fails is slow, so none is tried on a word, unless it could be "inf" or "nan".
             cell = f"{field.sql}::VARCHAR"
-            inner.append(f"{cell} AS t{i}, TRY_CAST({cell} AS BOOLEAN) AS b{i}")
-            other = f"CASE WHEN n{i} IS NULL AND b{i} IS NULL THEN"
-            word = f"{other} lower(trim(t{i})) NOT IN {_ABSENT} END"
-            comma = rf"{other} regexp_full_match(t{i}, '\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*') END"
-            texts = f"count_if(n{i} IS NULL AND b{i} IS NOT NULL), count_if({word}), count_if({comma})"
+            tried = f"{cell} < 'A' OR ascii({cell}) IN (73, 78, 105, 110)"
+            inner.append(f"CASE WHEN {tried} THEN {_cast(field)} END AS n{i}, {cell} AS t{i}")
+            comma = rf"regexp_full_match(t{i}, '\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*')"
+            kind = (
+                f"CASE WHEN n{i} IS NOT NULL THEN 0 WHEN lower(t{i}) IN ('true', 'false') THEN 1 "
+                f"WHEN t{i} IS NULL OR lower(trim(t{i})) IN {_ABSENT} THEN 0 WHEN {comma} THEN 3 ELSE 2 END"
+            )
+            texts = f"count_if({kind} = 1), count_if({kind} >= 2), count_if({kind} = 3)"
         outer.append(f"[count(n{i}), count_if(isnan(n{i})), coalesce({whole}, 1), {texts}]::BIGINT[]")
     rows, *counts = table.one(f"SELECT count(*), {', '.join(outer)} FROM (SELECT {', '.join(inner)} FROM source)")
     found = []

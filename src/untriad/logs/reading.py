@@ -54,6 +54,8 @@ def read_log(
         if one_step:
             raise InputError("Give --time-limit or --one-step, not both.")
     if source is None:
+        if not named:
+            raise InputError("Give a path, a data frame, a dict of arrays, or arrays as state=, action= and reward=.")
         source, named = named, {role: role for role in named}
     with open_table(minari_columns(source) or source, "the log") as table:
         roles = find_roles(table, named, one_step)

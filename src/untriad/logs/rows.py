@@ -1,5 +1,6 @@
 """The rows of a log's table, checked, put in order and read as blocks of numbers."""
 
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -80,6 +81,11 @@ class Rows:
                     measured |= numbers > 9 * words or words == sum(cells.commas for cells in pair.values())
                 for cells in pair.values() if measured else ():
                     self._refuse_words(cells)
+                if words == sum(cells.commas for cells in pair.values()):
+                    self.warnings.append(
+                        f"The states in {states[i].field.name!r} are taken as ids. If their commas mark decimals, "
+                        "write them with points."
+                    )
             kinds.append(kind)
             self._readings |= {name: getattr(cells, kind) for name, cells in pair.items()}
         return kinds
@@ -92,8 +98,8 @@ class Rows:
 
     def _read_decisions(self) -> str:
         (action,), (reward,) = self.cells["action"], self.cells["reward"]
-        if reward.words > reward.flags:
-            self._refuse_words(reward, flag(reward))
+        if reward.numbers or reward.words > reward.flags:  # true and false count, but not among numbers
+            self._refuse_words(reward, reward.number if reward.numbers else flag(reward))
         kind = "text" if not action.numeric or long_ids(self.table, action) else "integer" if action.whole else "number"
         self._readings |= {"action_0": getattr(action, kind), "reward_0": flag(reward)}
         # A row that holds only a state. "none" can be a real action, whose reward can be 0.
@@ -154,6 +160,7 @@ class Rows:
     def _encode(self, names: list[str], labels: np.ndarray) -> tuple[Any, ...]:
         """Have `blocks` give these columns as places in `labels`."""
         if labels.dtype == object:
+            self._warn_of_twins(labels)
             kind = f"labels_{names[0]}"
             self.table.connection.execute(
                 f"CREATE TYPE {kind} AS ENUM (SELECT unnest(?::VARCHAR[]))", [labels.tolist()]
@@ -165,6 +172,14 @@ class Rows:
         else:
             self._labels |= dict.fromkeys(names, labels)
         return tuple(labels.tolist())
+
+    def _warn_of_twins(self, labels: np.ndarray) -> None:
+        seen: dict[str, str] = {}
+        for label in labels:
+            twin = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+            if twin != label and len(label) > 2:  # codes such as "a" and "A" differ on purpose
+                self.warnings.append(f"{twin!r} and {label!r} look alike, but count as different labels.")
+                return
 
     def _column(self, i: int, kind: str) -> Column:
         name = self.cells["state"][i].field.name

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import duckdb
 import numpy as np
 
-from untriad.errors import InputError
+from untriad.errors import InputError, optional
 
 MAX_COLUMNS = 4096
 _SETTINGS: dict[str, Any] = {
@@ -122,6 +122,8 @@ def open_table(source: Any, name: str = "the table") -> Iterator[Table]:
                 yield Table(connection, name, decimal_commas=False)
     except duckdb.Error as error:
         cause = re.split(r"\n\s*(?:Possible|The search space|LINE \d)|\n\n", str(error))[0]
+        if "sniffing" in cause:
+            cause = "it is not a regular table. Look for mixed line ends, an unclosed quote or rows of unequal length."
         raise InputError(f"Cannot read {name}: {' '.join(cause.split())[:400]}") from None
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None
@@ -184,8 +186,9 @@ def _parts(folder: Path, name: str) -> list[Path]:
 def _frame(source: Any, name: str) -> Any:
     if isinstance(source, Mapping):
         return flat_arrays(source, name)
-    if hasattr(source, "collect_schema") and hasattr(source, "collect"):  # a lazy Polars frame
-        return source.collect()
+    if hasattr(source, "collect_schema"):  # Polars, which DuckDB reads through Arrow
+        optional("pyarrow", "polars")
+        return source.lazy().collect()
     if not hasattr(source, "columns"):
         raise InputError(f"{name} must be a path, a data frame or a dict of arrays, not {type(source).__name__}.")
     if any(getattr(getattr(source, "index", None), "names", ())):  # pandas, indexed by episode or time
@@ -194,7 +197,7 @@ def _frame(source: Any, name: str) -> Any:
 
 
 def flat_arrays(arrays: Mapping[Any, Any], name: str) -> dict[str, np.ndarray]:
-    """Columns of one length, in types that DuckDB scans. An array of n×k gives name_0, name_1, …"""
+    """Columns of one length, in types that DuckDB scans. An array of n×k gives name_0, name_1, …; n×1 is plain."""
     columns: dict[str, np.ndarray] = {}
     for key, value in arrays.items():
         try:
@@ -211,8 +214,8 @@ def flat_arrays(arrays: Mapping[Any, Any], name: str) -> dict[str, np.ndarray]:
         elif array.dtype == np.float16:
             array = array.astype(np.float32)
         array = array.astype(array.dtype.newbyteorder("="), copy=False)
-        if array.ndim == 1:
-            columns[str(key)] = np.ascontiguousarray(array)
+        if array.size == len(array):
+            columns[str(key)] = np.ascontiguousarray(array.reshape(-1))
         else:
             rows = array.reshape(len(array), -1)
             columns |= {f"{key}_{i}": np.ascontiguousarray(column) for i, column in enumerate(rows.T)}
