@@ -1,0 +1,74 @@
+"""What `evaluate` and `learn` share: their options, and how an estimate is shown."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option
+from untriad.cli.output import print_json, print_line
+
+if TYPE_CHECKING:
+    from untriad.fitting.result import Estimate
+
+_STYLES = {"failure": "bold red", "caution": "bold yellow", "answer": "bold", "heading": "bold", "plain": ""}
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    discount: Annotated[Any, number_option("Discount of future rewards, from 0 to 1.")] = None
+    average_reward: Annotated[
+        bool, typer.Option("--average-reward", help="Value the reward per step, instead of a discounted return.")
+    ] = False
+    features: Annotated[str, typer.Option(metavar="KIND", help="auto, tabular, linear, tiles, fourier or rbf.")] = (
+        "auto"
+    )
+    solver: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, batch (exact) or stream (by steps, for the largest fits).")
+    ] = "auto"
+    shrinkage: Annotated[
+        Any, number_option("Pull of each action toward its state's value, in observations.", "auto")
+    ] = "auto"
+    seed: Annotated[int, count_option("The random seed.", low=0)] = 0
+
+    def keywords(self, options: AlgorithmOptions, *, control: bool) -> dict[str, Any]:
+        """Those of `evaluate` or `learn`, checked as far as they can be before a long log is read."""
+        from untriad.fitting.settings import checked
+
+        name = "differential-" * self.average_reward + ("q-learning" if control else "q-evaluation")
+        algorithm = options.algorithm(name)
+        checked(control, self.discount, self.average_reward, self.solver, algorithm, "auto", self.shrinkage, self.seed)
+        return vars(self) | {"algorithm": algorithm}
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the value and the coverage as .png, .svg or .pdf.")
+    ] = None
+    as_json: Json = False
+
+    def __post_init__(self) -> None:
+        if self.plot is not None:
+            from untriad.plots import canvas
+
+            canvas.check_format(self.plot)
+
+    def draw(self, estimate: "Estimate") -> None:
+        if self.plot is not None:
+            estimate.plot(self.plot)
+
+    def finish(self, estimate: "Estimate", *closing: str, **more: Any) -> None:
+        """Print the report with its `closing` lines, or the JSON with `more` keys. Exit 1 if the run diverged."""
+        from untriad.fitting.report import lines
+
+        if self.as_json:
+            print_json(estimate.to_dict() | more)
+        else:
+            for line in lines(estimate):
+                print_line(line.text, _STYLES[line.kind])
+            for text in closing:
+                print_line(text)
+        if estimate.status == "diverged":
+            raise typer.Exit(1)

@@ -1,0 +1,47 @@
+"""`untriad learn`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import untriad
+from untriad.cli.estimates import FitOptions, ReportOptions
+from untriad.cli.log_options import LogOptions, LogPath
+from untriad.cli.options import AlgorithmOptions
+from untriad.cli.output import progress_bar
+from untriad.errors import InputError
+
+
+def learn(
+    log: LogPath,
+    *,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The file to save the policy to, such as policy.npz.")],
+    fit: FitOptions,
+    report: ReportOptions,
+    columns: LogOptions,
+    options: AlgorithmOptions,
+) -> None:
+    """Learn a better policy from a log of decisions.
+
+    Its value is estimated on data that it was not learned from. A run that diverges saves nothing.
+
+    \b
+    Example:
+      untriad learn visits.csv --discount 0.99 --out policy.npz
+    """
+    if out.is_dir():
+        raise InputError(f"Cannot write {out}: it is a folder. Give --out the name of a file.")
+    if out.resolve() in (Path(log).resolve(), report.plot and report.plot.resolve()):
+        raise InputError(f"--out {out} is also the log or the plot. Give the model a file of its own.")
+    keywords = fit.keywords(options, control=True)
+    with progress_bar("Learning") as progress:
+        model = untriad.learn(columns.read(log), progress=progress, **keywords)
+    estimate = model.estimate
+    assert estimate is not None
+    report.draw(estimate)  # first, so that the model is replaced only once nothing else can fail
+    if estimate.status == "diverged":
+        report.finish(estimate, "", f"Nothing was written to {out}.", model=None)
+    else:
+        model.save(out)
+        report.finish(estimate, "", f"Wrote {out}", model=str(out))
