@@ -59,6 +59,10 @@ def test_labels_survive_a_change_of_type_and_large_ids_stay_apart():
         codes.encode([7])
 
 
+def test_an_accent_matches_however_it_is_composed():
+    assert Schema((Column("town", ("Nice", "S\u00e8te")),)).encode("Se\u0300te").tolist() == [[1]]
+
+
 def test_decoding_converts_no_label():
     labels = (1, "1a", 2.5, 2**70)
     decoded = Schema((Column("s", labels),)).decode(np.arange(4.0)[:, None])["s"]

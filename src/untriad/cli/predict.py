@@ -1,6 +1,7 @@
 """`untriad predict`."""
 
 import csv
+import io
 import re
 import sys
 from pathlib import Path
@@ -55,6 +56,8 @@ def predict(
         return
     names = [f"state.{name}" if name in ("action", "value") else name for name in answer.states]
     columns = [*answer.states.values(), answer.action, answer.value]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may not hold the labels
+        sys.stdout.reconfigure(encoding="utf-8")
     writer = csv.writer(sys.stdout, lineterminator="\n")
     terminal = sys.stdout.isatty()
     writer.writerow(_cells([*names, "action", "value"], terminal))

@@ -1,6 +1,7 @@
 """The users' own names for categories and actions."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -56,7 +57,7 @@ class LabelIndex(dict[Any, int]):
                 untyped.setdefault(_untyped(label), []).append(index)
             self._untyped = untyped
         found = self._untyped.get(_untyped(value), [])
-        if isinstance(value, str):  # among texts, "007" and "7" are different labels
+        if isinstance(value, str) and not isinstance(_untyped(value), str):  # among texts, "007" and "7" differ
             found = [index for index in found if not isinstance(self._labels[index], str)]
         if len(found) > 1:
             first, second = (self._labels[index] for index in found[:2])
@@ -72,5 +73,5 @@ def _untyped(value: Any) -> Any:
                 return parse(value)
             except ValueError:
                 continue
-        return {"true": True, "false": False}.get(value.lower(), value)
+        return {"true": True, "false": False}.get(value.lower(), unicodedata.normalize("NFC", value))
     return value

@@ -30,6 +30,8 @@ class Linear(FeatureMap):
         self.mean = checked("mean", self.mean, (len(self.schema.numeric),))
         self.deviation = checked("deviation", self.deviation, self.mean.shape)
         self.shares = checked("shares", self.shares, (sum(self.schema.categories.values()),))
+        if ((self.shares < 0) | (self.shares > 1)).any():
+            raise InputError("The array 'shares' must hold numbers from 0 to 1.")
         with np.errstate(all="ignore"):
             if not (np.abs((self.limits - self.mean) / self.deviation) < 1e100).all():
                 raise InputError("The array 'deviation' is too small for the limits.")

@@ -62,10 +62,9 @@ class Column:
             numbers = np.array([_number(value) for value in values])
         if not (finite := np.isfinite(numbers)).all():
             row = int(finite.argmin())
-            raise InputError(
-                f"Column {self.name!r} of the states must hold finite numbers, "
-                f"but row {row + 1} holds {values[row : row + 1].tolist()[0]!r:.60}."
-            )
+            value = values[row : row + 1].tolist()[0]
+            held = "is empty or NaN" if value is None or value != value else f"holds {value!r:.60}"
+            raise InputError(f"Column {self.name!r} of the states must hold finite numbers, but row {row + 1} {held}.")
         return numbers
 
     def decode(self, values: Floats) -> NDArray[Any]:
@@ -179,7 +178,10 @@ class Schema:
                         raise InputError(f"Column {stem!r} of the states must hold lists of {width} values.")
                 columns.append(lists[stem][..., int(place)])
             else:
-                raise InputError(f"The states have no column {name!r}. A state has {self._listed()}.")
+                raise InputError(
+                    f"The states have no column {name!r}: their header reads {list(named)!r:.200}. "
+                    f"A state has {self._listed()}."
+                )
         return columns
 
     def _listed(self) -> str:
