@@ -230,3 +230,8 @@ def test_labels_that_look_alike_are_kept_apart_with_a_warning():
 
 def test_column_vectors():
     assert transitions(read_log({name: FRAME[[name]].to_numpy() for name in FRAME})) == EXPECTED
+
+
+def test_an_amount_in_brackets_is_no_list(read):
+    with pytest.raises(InputError, match=r"row 1, column 'r': '\(2\)' is not a number"):
+        read("a,r\n0,(2)\n0,3\n", one_step=True)

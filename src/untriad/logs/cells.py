@@ -21,6 +21,7 @@ class Cells(NamedTuple):
     flags: int  # words that mean true or false
     commas: int  # words that are numbers with a comma
     whole: bool  # every number is whole
+    small: bool  # every number fits in 32 bits, which halves what a large log spills
     full: bool  # every cell holds a number
 
     @property
@@ -30,7 +31,9 @@ class Cells(NamedTuple):
     @property
     def integer(self) -> str:
         """Exact, as a double is not for large ids."""
-        return f"TRY_CAST({self.number} AS BIGINT)" if self.commas else _cast(self.field, "BIGINT")
+        if self.commas:
+            return f"TRY_CAST({self.number} AS BIGINT)"
+        return _cast(self.field, "INTEGER" if self.small else "BIGINT")
 
     @property
     def numeric(self) -> bool:
@@ -89,13 +92,16 @@ def survey(table: Table, fields: Sequence[Field]) -> list[Cells]:
                 f"WHEN t{i} IS NULL OR lower(trim(t{i})) IN {_ABSENT} THEN 0 WHEN {comma} THEN 3 ELSE 2 END"
             )
             texts = f"count_if({kind} = 1), count_if({kind} >= 2), count_if({kind} = 3)"
-        outer.append(f"[count(n{i}), count_if(isnan(n{i})), coalesce({whole}, 1), {texts}]::BIGINT[]")
+        small = f"(max(abs(n{i})) < 2e9)::INT"
+        outer.append(f"[count(n{i}), count_if(isnan(n{i})), coalesce({whole}, 1), {small}, {texts}]::BIGINT[]")
     rows, *counts = table.one(f"SELECT count(*), {', '.join(outer)} FROM (SELECT {', '.join(inner)} FROM source)")
     found = []
     for field, counted in zip(fields, counts, strict=True):
-        numbers, nans, whole_only, flags, words, commas = (count or 0 for count in counted)
+        numbers, nans, whole_only, fits, flags, words, commas = (count or 0 for count in counted)
         reading, numbers = number(field) if nans else _cast(field), numbers - nans
-        cells = Cells(field, reading, numbers, flags + words, flags, commas, bool(whole_only), numbers == rows)
+        cells = Cells(
+            field, reading, numbers, flags + words, flags, commas, bool(whole_only), bool(fits), numbers == rows
+        )
         found.append(_with_commas(table, cells) if commas and table.decimal_commas else cells)
     return found
 
@@ -124,7 +130,7 @@ def long_ids(table: Table, cells: Cells) -> bool:
 def read_columns(source: Any, name: str = "the table") -> dict[str, np.ndarray]:
     """A whole table in memory, with lists spread over name_0, name_1, …
 
-    A column is int64 if it is all whole numbers, float64 (NaN: missing) if numbers, and otherwise text (None: missing).
+    A column has integers, or floats (NaN: missing), or else text (None: missing).
     """
     with open_table(source, name) as table:
         found = survey(table, [part for field in table.fields for part in table.spread(field)])

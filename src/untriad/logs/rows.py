@@ -38,7 +38,9 @@ class Rows:
         selected = ", ".join(f"{sql} AS {name}" for name, sql in self._readings.items())
         filled = " OR ".join(f"{name} IS NOT NULL" for name in self._readings if name != "idle")
         filled = "true" if self.cells["reward"][0].full else filled
-        table.connection.execute(f"CREATE TABLE steps AS FROM (SELECT place, {selected} FROM source) WHERE {filled}")
+        table.connection.execute(
+            f"CREATE TABLE steps AS FROM (SELECT place::UINTEGER AS place, {selected} FROM source) WHERE {filled}"
+        )
         self.count, acted = table.one("SELECT count(*), count_if(NOT idle) FROM steps")
         if not acted:
             raise InputError(f"{table.name} is empty: no row has an action and a reward.")

@@ -94,6 +94,8 @@ class Table:
 def _written_lists(values: list[str | None]) -> bool:
     """Whether these are lists of numbers or flags written as text, as JSON, Python or NumPy print them."""
     first = next((value.strip() for value in values if value), "")
+    if re.fullmatch(r"\([^,]*\)|\(\d+,\d+\)", first):  # a negative amount, as accountants write it
+        return False
     return bool(re.fullmatch(r"[\[(]([-+.,;\d\s\[\]e]|true|false|nan|inf)*[\])]", first, re.IGNORECASE))
 
 
