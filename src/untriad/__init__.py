@@ -24,6 +24,7 @@ __all__ = [
     "Decay",
     "DifferentialQEvaluation",
     "DifferentialQLearning",
+    "Estimate",
     "GradientQLearning",
     "InputError",
     "Learner",
@@ -35,7 +36,9 @@ __all__ = [
     "QEvaluation",
     "QLearning",
     "analyze",
+    "evaluate",
     "expected_path",
+    "learn",
     "load_model",
     "load_problem",
     "random_problem",
@@ -48,12 +51,15 @@ __all__ = [
 
 # No submodule may be named like one of these: once imported, it would shadow the function.
 _LAZY = {
+    "Estimate": "fitting.result",
     "Learner": "learner",
     "Log": "logs",
     "Model": "model",
     "Problem": "problems",
     "expected_path": "simulation.expected",
     "analyze": "analysis.analyzing",
+    "evaluate": "evaluation",
+    "learn": "learning",
     "load_model": "model",
     "load_problem": "problems",
     "random_problem": "problems",
@@ -66,7 +72,10 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from untriad.analysis.analyzing import analyze
+    from untriad.evaluation import evaluate
+    from untriad.fitting.result import Estimate
     from untriad.learner import Learner
+    from untriad.learning import learn
     from untriad.logs import Log, read_log
     from untriad.model import Model, load_model
     from untriad.problems import Problem, load_problem, random_problem

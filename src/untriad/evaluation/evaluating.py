@@ -1,0 +1,52 @@
+"""`evaluate`."""
+
+from typing import Any
+
+from untriad.algorithms import Algorithm
+from untriad.algorithms.schedules import AUTO, Auto
+from untriad.fitting.pieces import Points
+from untriad.fitting.result import Estimate
+from untriad.fitting.seam import Progress
+from untriad.fitting.settings import checked
+from untriad.fitting.study import Study
+from untriad.fitting.valuing import value_of
+from untriad.logs import Log, read_log
+from untriad.policies import read_policy
+from untriad.problems.tables import Floats
+
+
+def evaluate(
+    log: Any,
+    policy: Any,
+    *,
+    discount: float | None = None,
+    average_reward: bool = False,
+    features: Any = AUTO,
+    solver: str = AUTO,
+    algorithm: Algorithm | None = None,
+    ridge: float | Auto = AUTO,
+    shrinkage: float | Auto = AUTO,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Estimate:
+    """What `policy` would earn, with a 95% interval and how much of it the log covers.
+
+    `log` is anything that `read_log` takes. `policy` is "uniform", "logged", a model, a table or a function of states.
+    Give a `discount` from 0 to 1, or `average_reward=True`. `features` is a kind, a function or a transformer.
+    `algorithm` is a `QEvaluation` or a `DifferentialQEvaluation`. `shrinkage` is in observations.
+    """
+    settings = checked(False, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
+    log = log if isinstance(log, Log) else read_log(log)
+    chosen = read_policy(policy, log)
+    study = Study(log, chosen, features, settings, progress)
+    found, fit, reason = value_of(study.pilot, _given, settings, study.logged)
+    status = fit.status
+    if study.solver == "stream":
+        _, value, status = study.streamed(fit)
+        found = found.moved(value)
+    return study.estimate(found, fit, reason, status, chosen.name)
+
+
+def _given(points: Points) -> Floats:
+    assert points.policy is not None
+    return points.policy

@@ -1,0 +1,132 @@
+"""The batch solver: the target network's expected update `θ̇ = H(b + Nθ) − θ`, where H is the inner regression."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from untriad.algorithms import Algorithm
+from untriad.analysis.linear import decisive
+from untriad.analysis.transitions import greedy
+from untriad.fitting import krylov
+from untriad.fitting.parts import Bootstrap, Choice, Part
+from untriad.fitting.pieces import Points
+from untriad.fitting.regression import Regression
+from untriad.problems.tables import Flags, Floats
+
+_ROUNDS, _SETBACKS = 60, 10  # of control
+_FIRST_STRIDE, _GROWTH = 30.0, 4.0  # in units of the target's time
+_SETTLED = 1e-5  # of the values' spread: the most that one more backup may move them
+_FAR = 10.0  # times the range that the rewards allow
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    part: Part
+    shrinkage: float
+    ridge: float
+    regression: Regression
+    choice: Choice
+    bootstrap: Bootstrap
+    weights: Floats
+    status: str
+    margin: float  # of stability; positive if the update converges
+
+    @property
+    def value(self) -> float:
+        return float(np.vdot(self.bootstrap.readout, self.weights))
+
+    @cached_property
+    def importance(self) -> Floats:
+        """Weights whose prediction for a row is the value's derivative by that row's reward."""
+        hat, behind = self.regression.weights, self.bootstrap.behind
+        right = hat(self.bootstrap.readout)
+        return krylov.solve(lambda each: each - hat(behind(each)), right, self.part.gram.times, 1e-6).point
+
+    @property
+    def leaning(self) -> float:
+        """The rows' root-mean-square importance, to which the standard error is proportional."""
+        return self.part.size(self.importance)
+
+
+def follow(
+    part: Part, algorithm: Algorithm, choice: Choice, bootstrap: Bootstrap, shrinkage: float, ridge: float
+) -> Fit:
+    """The fixed point of one policy, and whether the update reaches it."""
+    regression = part.regression(shrinkage, ridge)
+    return _judged(part, algorithm, choice, bootstrap, regression, shrinkage, ridge)
+
+
+def _judged(
+    part: Part,
+    algorithm: Algorithm,
+    choice: Choice,
+    bootstrap: Bootstrap,
+    regression: Regression,
+    shrinkage: float,
+    ridge: float,
+) -> Fit:
+    # Solving for the change from a constant makes the accuracy independent of the rewards' level.
+    solved = _move(part, regression, bootstrap, _pull(part, regression, bootstrap, part.flat), np.inf, 1e-9)
+    weights = part.flat + solved.point
+    margin = 1.0 if part.source.tabular else decisive(solved.eigenvalues(), algorithm)[0]  # a table only averages
+    status = "converged" if solved.settled else "unsettled"
+    if margin <= 0 or not np.isfinite(weights).all():
+        status = "diverged"
+    return Fit(part, shrinkage, ridge, regression, choice, bootstrap, weights, status, margin)
+
+
+def improve(part: Part, algorithm: Algorithm, shrinkage: float, ridge: float, start: Floats | None = None) -> Fit:
+    """The fixed point of control, by implicit steps along the target's path.
+
+    Long steps are policy iteration, which is quick but can cycle. So steps grow only while they bring progress.
+    """
+    regression = part.regression(shrinkage, ridge)
+    weights, stride = (part.flat, _FIRST_STRIDE) if start is None else (start, _FIRST_STRIDE * _GROWTH**2)
+    low, high = part.task.bounds
+    before, setbacks, status = np.inf, 0, "unsettled"
+    for _ in range(_ROUNDS):
+        choice = greedy_under(part, weights)
+        bootstrap = part.bootstrap(choice)
+        pull = _pull(part, regression, bootstrap, weights)
+        gap, spread = part.size(pull), part.spread(weights)
+        if gap <= _SETTLED * spread * min(part.task.margin * 10 or 1.0, 1.0) + 1e-11 * part.size(weights):
+            status = "converged"
+            break
+        if not part.task.average and not spread <= _FAR * (high - low):
+            status = "diverged"
+            break
+        setbacks += gap >= before
+        if setbacks > _SETBACKS:
+            break
+        stride, before = stride * _GROWTH if gap < before else max(stride / _GROWTH**2, 1.0), gap
+        weights = weights + _move(part, regression, bootstrap, pull, stride, 1e-3).point
+    if status != "converged":
+        return Fit(part, shrinkage, ridge, regression, choice, bootstrap, weights, status, 0.0)
+    return _judged(part, algorithm, choice, bootstrap, regression, shrinkage, ridge)
+
+
+def _pull(part: Part, regression: Regression, bootstrap: Bootstrap, weights: Floats) -> Floats:
+    return regression.weights(part.paid + bootstrap.ahead(weights)) - weights
+
+
+def _move(
+    part: Part, regression: Regression, bootstrap: Bootstrap, pull: Floats, stride: float, accuracy: float
+) -> krylov.Solved:
+    def apply(move: Floats) -> Floats:
+        return (1 + 1 / stride) * move - regression.weights(bootstrap.ahead(move))
+
+    return krylov.solve(apply, pull, part.gram.times, accuracy, 1e-14 * np.sqrt(part.n_rows) * part.size(part.flat))
+
+
+def greedy_under(part: Part, weights: Floats) -> Choice:
+    return lambda points: greedy(np.where(candidates(part, points), points.features @ weights, -np.inf))
+
+
+def candidates(part: Part, points: Points) -> Flags:
+    """The allowed actions that the part has tried: in that state, for a table. If it has tried none, all of them."""
+    shape = (len(points.states), part.shape[1])
+    allowed = np.ones(shape, bool) if points.allowed is None else points.allowed
+    tried = allowed & (points.features[:, :-1] @ part.mean[:-1] > 0 if part.source.tabular else part.mean[-1] > 0)
+    chosen = np.where(tried.any(axis=1, keepdims=True), tried, allowed)
+    return chosen | ~chosen.any(axis=1, keepdims=True)

@@ -1,0 +1,36 @@
+"""What a reader should know before trusting an estimate, gravest first."""
+
+import math
+from collections.abc import Iterator
+
+from untriad.fitting.parts import Part
+from untriad.fitting.result import POORLY_COVERED, Estimate
+from untriad.fitting.settings import Settings
+
+
+def cautions(estimate: Estimate, fitted: float, part: Part, settings: Settings) -> Iterator[str]:
+    """`fitted` is the value before it was held to the range that the rewards allow."""
+    task, source = part.task, part.source
+    if estimate.status == "diverged":
+        cure = "Try other features, or the batch solver with its automatic settings."
+        yield f"The run diverged, so there is no value. {cure if settings.ridge is None else 'Leave the ridge at auto.'}"
+    if estimate.uncovered > POORLY_COVERED:
+        yield (
+            f"The log does not cover this policy: {estimate.uncovered:.1%} of its decisions fall on actions that the log "
+            "never took in such a state. Their worth is a guess, so the truth may lie outside the interval."
+        )
+    if estimate.status == "unsettled":
+        yield "The run is unsettled: the values were still moving when it stopped."
+    if math.isnan(fitted) and estimate.status != "diverged":
+        yield "The log is too short to value the learned policy on rows that it was not learned from."
+    if abs(fitted - estimate.value) > 1e-6 * max(map(abs, task.bounds)):
+        yield "The fit left the range that the rewards allow, so the value is the end of that range. Distrust it."
+    yield from source.log.warnings
+    if estimate.ridge > 0:
+        yield "The ridge draws the value toward that of the logged policy. The interval does not cover that bias."
+    if task.spread == 0 and (task.margin == 1 or task.ending == 0 or task.bounds[0] == task.bounds[1]):
+        yield "Every reward in the log is the same, so it cannot tell policies apart, or show how far the value may be off."
+    if source.share < 1:
+        yield f"The interval and the settings come from a random {source.share:.1%} of the log, so the interval is wider."
+    if estimate.solver == "batch" and settings.stepwise:
+        yield "The batch solver takes no steps, so step sizes, target rates and radii had no effect."

@@ -1,0 +1,171 @@
+"""The inner regression on `[φ(s), 1, φ(s) ⊗ eₐ]`, solved exactly through its block structure.
+
+Weights are a (p + 1)×A table with the shared block added in, so that `Q(s, ·) = [φ(s), 1]·weights`. Its last row is
+the constant, which all actions share and nothing penalises. So values shrink toward the log's level and not toward 0,
+and a constant added to the rewards moves only that row. Sums over the log, such as Σx·target, have the same shape.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lu_factor, lu_solve
+from scipy.sparse.linalg import splu
+
+from untriad.analysis.transitions import dense
+from untriad.problems.representation import Matrix
+from untriad.problems.tables import Floats
+
+_SHARED = 1e-3  # the shared block's penalty: this share of the shrinkage, or of one observation
+_ROUNDING = 1e-12  # of a feature's sum of squares: a smaller penalty would be lost
+_MOST_DENSE = 600  # sparse features in use, up to which dense blocks are quicker
+
+
+@dataclass(frozen=True, eq=False)
+class Penalties:
+    """For each of the p features, in the units of sums over the log."""
+
+    shared: Floats
+    deviation: Floats
+
+    @classmethod
+    def of(cls, sizes: Floats, shrinkage: float, ridge: float) -> "Penalties":
+        """`sizes` is what one observation adds to each feature's square."""
+        shrinkage = max(shrinkage, 1e-9)  # without any, untried actions would have no value
+        return cls(_SHARED * min(shrinkage, 1.0) * sizes + ridge, shrinkage * sizes + ridge)
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    weights: Callable[[Floats], Floats]  # from Σx·target; a symmetric map
+    leverage: Callable[[Matrix, int], Floats]  # of rows with these features and this action
+
+
+class Gram(ABC):
+    """Σφφᵀ for each action."""
+
+    @abstractmethod
+    def times(self, weights: Floats) -> Floats:
+        """Σx·prediction."""
+
+    @abstractmethod
+    def regression(self, penalties: Penalties) -> Regression: ...
+
+
+class TableGram(Gram):
+    def __init__(self, counts: Floats) -> None:
+        self.counts = counts
+
+    def times(self, weights: Floats) -> Floats:
+        sums = self.counts * (weights[:-1] + weights[-1])
+        return np.vstack([sums, sums.sum(axis=0)])
+
+    def regression(self, penalties: Penalties) -> Regression:
+        inverse = 1 / (self.counts + penalties.deviation[:, None])
+        kept = penalties.deviation[:, None] * inverse  # the state's share in each action's value
+        evidence = np.einsum("sa,sa->s", self.counts, kept)
+        spread = 1 / (evidence + penalties.shared)
+        doubt = penalties.shared * spread  # the constant's share in each state's value
+
+        def weights(sums: Floats) -> Floats:
+            cells = sums[:-1]
+            states = np.einsum("sa,sa->s", cells, kept)
+            constant = doubt @ states / (doubt @ evidence)
+            result = np.empty_like(sums)
+            result[:-1] = cells * inverse + kept * (states * spread + doubt * constant)[:, None] - constant
+            result[-1] = constant
+            return result
+
+        return Regression(weights, _by_counts(inverse))
+
+
+class DenseGram(Gram):
+    """`used` are the features that the blocks hold, the constant last. The weights of the others are 0."""
+
+    def __init__(self, blocks: Floats, used: np.ndarray) -> None:
+        self.blocks, self.used = blocks, used
+
+    def times(self, weights: Floats) -> Floats:
+        result = np.zeros_like(weights)
+        result[self.used] = _each(self.blocks, weights[self.used])
+        return result
+
+    def regression(self, penalties: Penalties) -> Regression:
+        used, own = self.used, self.used[:-1]
+        squares = self.blocks[:, :-1, :-1]
+        deviation = np.maximum(penalties.deviation[own], _ROUNDING * np.einsum("aii->ai", squares).max(axis=0))
+        # Inverses are kept as their roots, since products with those lose half as many digits.
+        root = np.linalg.inv(np.linalg.cholesky(squares + np.diag(deviation)))
+        turned = root.transpose(0, 2, 1)
+        # With the deviations eliminated, `kept` is what remains of each action's sums for the shared block.
+        kept = np.zeros_like(self.blocks)
+        kept[:, :-1, :-1] = deviation[:, None] * (turned @ root)
+        kept[:, -1, :-1] = -(self.blocks[:, -1:, :-1] @ turned @ root)[:, 0]
+        kept[:, -1, -1] = 1
+        evidence = (kept @ self.blocks).sum(axis=0)
+        evidence[-1, :-1] = evidence[:-1, -1]  # the same, with less rounding
+        rounding = np.append(np.zeros(len(own)), 1e-2 * _ROUNDING * self.blocks[:, -1, -1].sum())
+        factors = lu_factor(evidence + np.diag(np.append(penalties.shared[own], 0.0) + rounding), check_finite=False)
+
+        def weights(sums: Floats) -> Floats:
+            shared = lu_solve(factors, _each(kept, sums[used]).sum(axis=1), check_finite=False)
+            result = np.zeros_like(sums)
+            result[used] = (shared @ kept).T
+            result[own] += _each(turned, _each(root, sums[own]))
+            return result
+
+        def leverage(features: Matrix, action: int) -> Floats:
+            rows = features[:, own] @ turned[action]
+            return np.einsum("ij,ij->i", rows, rows)
+
+        return Regression(weights, leverage)
+
+
+class SparseGram(Gram):
+    def __init__(self, blocks: list[sparse.csr_array]) -> None:
+        self.blocks = blocks
+
+    def times(self, weights: Floats) -> Floats:
+        return np.column_stack([block @ weights[:, action] for action, block in enumerate(self.blocks)])
+
+    def regression(self, penalties: Penalties) -> Regression:
+        squares = np.column_stack([block.diagonal() for block in self.blocks])
+        size, actions = squares.shape
+        used, cells = np.flatnonzero(squares.any(axis=1)), np.flatnonzero(squares[:-1].T)
+        own = cells // (size - 1) * size + cells % (size - 1)
+        identity = sparse.eye_array(size, format="csc")
+        adding = sparse.hstack(
+            [sparse.vstack([identity[:, used]] * actions), sparse.eye_array(size * actions, format="csc")[:, own]],
+            format="csr",
+        )
+        penalty = np.append(np.append(penalties.shared, 0.0)[used], penalties.deviation[cells % (size - 1)])
+        matrix = adding.T @ sparse.block_diag(self.blocks, format="csr") @ adding + sparse.diags_array(penalty)
+        factors = splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+        return Regression(
+            lambda sums: (adding @ factors.solve(sums.T.ravel() @ adding)).reshape(actions, size).T,
+            _by_counts(1 / (squares[:-1] + penalties.deviation[:, None])),
+        )
+
+
+def gram_of(blocks: list[Matrix]) -> Gram:
+    used = np.flatnonzero(sum(block.diagonal() for block in blocks))
+    if isinstance(blocks[0], np.ndarray) or len(used) <= _MOST_DENSE:
+        return DenseGram(np.stack([dense(block[used][:, used]) for block in blocks]), used)
+    return SparseGram([sparse.csr_array(block) for block in blocks])
+
+
+def _each(matrices: Floats, columns: Floats) -> Floats:
+    """Each action's matrix times its column."""
+    return (matrices @ np.ascontiguousarray(columns.T)[:, :, None])[:, :, 0].T
+
+
+def _by_counts(inverse: Floats) -> Callable[[Matrix, int], Floats]:
+    """A row's leverage as the mean of that in each of its cells: exact for a table, and rough for tiles."""
+
+    def leverage(features: Matrix, action: int) -> Floats:
+        cells = np.maximum(np.diff(sparse.csr_array(features).indptr) - 1, 1)
+        return (features * features) @ np.append(inverse[:, action], 0.0) / cells
+
+    return leverage

@@ -1,0 +1,145 @@
+"""What `evaluate` and `learn` share: features and solver for a log, and the estimate that they hand back."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from untriad.errors import InputError
+from untriad.features import MAX_TABULAR_STATES, FeatureMap, fit_features
+from untriad.features.tabular import distinct_rows
+from untriad.fitting.batch import Fit
+from untriad.fitting.cautions import cautions
+from untriad.fitting.design import LogDesign
+from untriad.fitting.parts import MOST_MOMENTS, Part
+from untriad.fitting.pieces import Source
+from untriad.fitting.result import ActionShare, Estimate
+from untriad.fitting.seam import Progress
+from untriad.fitting.settings import Settings
+from untriad.fitting.task import survey
+from untriad.fitting.valuing import Valuation, logged_value
+from untriad.logs import Log
+from untriad.policies import Policy
+from untriad.problems.tables import Floats
+
+_SAMPLE = 20_000  # states that features are fitted to
+_RECURRING = 0.99  # the share of distinct states in that sample, below which all are counted
+_MOST_PAIRS = 20_000_000
+_HELD_BYTES = 2**28  # of features
+_HELD_SPARSE_ROWS = 200_000  # factoring sparse features costs more than holding them
+
+
+class Study:
+    """`pilot` is the whole log, or as much of it as the solver can hold."""
+
+    def __init__(
+        self, log: Log, policy: Policy | None, features: Any, settings: Settings, progress: Progress | None
+    ) -> None:
+        self.log, self.settings, self._progress = log, settings, progress
+        self.report(0.0)
+        self.task = survey(log, settings.discount, settings.algorithm.differential)
+        self.features, distinct = _features(log, features, settings.seed)
+        # A table that the user fitted may lack some of the log's states, whose rows are then not one-hot.
+        tabular = self.features.kind == "tabular" and self.features is not features
+
+        def source() -> Source:
+            return Source(log, self.features, policy, self.task, tabular, settings.seed)
+
+        self.source = whole = source()
+        whole.countable |= distinct is not None and distinct <= min(log.n_rows // 2, _HELD_BYTES // whole.row_bytes)
+        most = _HELD_BYTES // whole.row_bytes
+        share = 1.0 if whole.countable else (most if whole.dense else min(most, _HELD_SPARSE_ROWS)) / log.n_rows
+        summable = whole.dense and (self.features.size + 1) * whole.n_actions <= MOST_MOMENTS
+        self.solver = settings.solver
+        if self.solver == "auto":
+            self.solver = "batch" if (share >= 1 or summable) and not settings.stepwise else "stream"
+        if share >= 1:
+            whole.hold()
+            self.pilot = Part(whole)
+        elif self.solver == "batch" and policy is not None:  # a few passes do it all
+            self.pilot = Part(whole)
+        else:
+            some = source()
+            some.hold(share)
+            self.pilot = Part(some)
+        self.logged = logged_value(self.pilot, settings)
+        self.report(0.25)
+
+    def report(self, done: float) -> None:
+        if self._progress is not None:
+            self._progress(done, 1.0)
+
+    def streamed(self, pilot: Fit) -> tuple[Floats, float, str]:
+        """The weights, the value and the status after the engine has run over the whole log, from the pilot's fit."""
+        from untriad.fitting.stream import solve_stream  # it loads the compiler
+
+        design, algorithm = LogDesign(self.source, pilot), replace(self.settings.algorithm, ridge=pilot.ridge)
+        if pilot.status == "diverged":
+            design.initial_weights, design.initial_rate = np.zeros(design.n_features), 0.0
+        solution = solve_stream(
+            design,
+            algorithm,
+            self.task.discount,
+            seed=self.settings.seed,
+            progress=lambda done, total: self.report(0.6 + 0.4 * done / total),
+        )
+        weights = design.table(solution)
+        if solution.status == "diverged":
+            return weights, math.nan, solution.status
+        rate = solution.reward_rate
+        return weights, float(np.vdot(pilot.bootstrap.readout, weights)) if rate is None else rate, solution.status
+
+    def estimate(self, found: Valuation, fit: Fit, reason: str, status: str, policy: str) -> Estimate:
+        log, task, algorithm = self.log, self.task, self.settings.algorithm
+        if status == "diverged":
+            found = replace(found, value=math.nan, low=math.nan, high=math.nan, errors=np.zeros(0))
+        shares = zip(self.pilot.mean[-1] / self.pilot.n_rows, found.decisions, found.unsupported, strict=True)
+        estimate = Estimate(
+            value=task.clipped(found.value),
+            interval=(task.clipped(found.low), task.clipped(found.high)),
+            logged_value=self.logged,
+            uncovered=float(np.minimum(found.unsupported.sum(), 1.0)),
+            ridge=fit.ridge,
+            ridge_reason=reason,
+            shrinkage=fit.shrinkage,
+            status=status,
+            solver=self.solver,
+            cautions=(),
+            policy=policy,
+            held_out=algorithm.control,
+            discount=None if task.average else task.discount,
+            algorithm=algorithm.name,
+            features=self.features.kind,
+            n_features=self.features.size,
+            n_rows=log.n_rows,
+            n_episodes=log.n_episodes,
+            log_summary=log.summary,
+            actions=tuple(
+                ActionShare(label, *map(float, each)) for label, each in zip(log.actions, shares, strict=True)
+            ),
+            replicates=np.clip(found.value + found.errors, *task.bounds),
+        )
+        self.report(1.0)
+        return replace(estimate, cautions=tuple(cautions(estimate, found.value, self.pilot, self.settings)))
+
+
+def _features(log: Log, kind: Any, seed: int) -> tuple[FeatureMap, int | None]:
+    """Also the number of distinct states, if they can be counted."""
+    sample, table = log.sample(_SAMPLE, seed), isinstance(kind, str) and kind == "tabular"
+    states = None
+    # Counting continuous states up to the limit would cost more than the fit.
+    if table or log.n_rows <= _SAMPLE or len(distinct_rows(sample)) < _RECURRING * len(sample):
+        states = log.distinct_states(MAX_TABULAR_STATES)
+    if states is None and table:
+        raise InputError(f"The log has over {MAX_TABULAR_STATES:,} states, too many for a table. Use other features.")
+    features = fit_features(kind, log.schema, sample, states=states, seed=seed)
+    if isinstance(kind, str) and features.kind == "tabular":
+        if states is None:  # the sample looked like a grid, but the table must hold every state
+            return _features(log, "tabular", seed)
+        if features.size * len(log.actions) > _MOST_PAIRS:
+            raise InputError(
+                f"A table of {features.size:,} states and {len(log.actions):,} actions has over {_MOST_PAIRS:,} cells. "
+                "Use other features."
+            )
+    return features, None if states is None else len(states)

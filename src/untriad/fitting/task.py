@@ -1,0 +1,63 @@
+"""What is being valued, and which values the log's rewards allow."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from untriad.errors import InputError
+from untriad.logs import Log
+
+_PATIENCE = 100  # where the rewards set no bound, episodes this many times the log's longest count as endless
+
+
+@dataclass(frozen=True)
+class Task:
+    discount: float  # 1 for average reward
+    average: bool
+    bounds: tuple[float, float]  # of the value; finite
+    ending: float  # the share of steps that end an episode; 0 for average reward
+    spread: float  # the rewards' standard deviation
+    observed: float | None  # the logged policy's own value, where the log shows it without a fit
+
+    @property
+    def margin(self) -> float:
+        """How fast the values of a table forget their start, for each step."""
+        return 1 - self.discount * (1 - self.ending)
+
+    def clipped(self, value: float) -> float:
+        return float(np.clip(value, *self.bounds))
+
+
+def survey(log: Log, discount: float, average: bool) -> Task:
+    """One pass over the rewards."""
+    going, last = [math.inf, -math.inf], [math.inf, -math.inf]
+    origin, total, squares, returns, endings, age, longest = None, 0.0, 0.0, 0.0, 0, 0, 1
+    for chunk in log.chunks():
+        rewards, rows = chunk.rewards, np.arange(len(chunk.rewards))
+        for bounds, some in ((going, rewards[~chunk.terminated]), (last, rewards[chunk.terminated])):
+            bounds[:] = some.min(initial=bounds[0]), some.max(initial=bounds[1])
+        origin = float(rewards[0]) if origin is None else origin
+        total += float((rewards - origin).sum())
+        squares += float(np.square(rewards - origin).sum())
+        ages = rows - np.maximum.accumulate(np.where(chunk.first, rows, -age))
+        paying = np.flatnonzero(rewards)
+        returns += float(rewards[paying] @ discount ** ages[paying])
+        age, longest = int(ages[-1]) + 1, max(longest, int(ages.max()) + 1)
+        endings += int(chunk.terminated.sum())
+    assert origin is not None
+    mean = total / log.n_rows
+    spread = math.sqrt(max(squares / log.n_rows - mean**2, 0.0))
+    if average:
+        return Task(1.0, True, (min(going[0], last[0]), max(going[1], last[1])), 0.0, spread, origin + mean)
+    if discount == 1 and not endings:
+        raise InputError(
+            "No episode in the log ends, so returns at a discount of 1 are not finite. Name the column of endings "
+            "(--terminated), give the --time-limit, or use a discount below 1 or --average-reward."
+        )
+    horizon = 1 / (1 - discount) if discount < 1 else _PATIENCE * longest
+    low, high = min(going[0] * horizon, last[0]), max(going[1] * horizon, last[1])
+    if discount == 1 and math.isfinite(going[0]):  # the last reward comes on top of the others
+        low, high = min(low, going[0] * horizon + last[0]), max(high, going[1] * horizon + last[1])
+    observed = returns / log.n_episodes if endings == log.n_episodes else None
+    return Task(discount, False, (float(low), float(high)), endings / log.n_rows, spread, observed)

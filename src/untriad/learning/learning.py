@@ -1,0 +1,91 @@
+"""`learn`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from untriad.algorithms import Algorithm
+from untriad.algorithms.schedules import AUTO, Auto
+from untriad.fitting.batch import Fit, greedy_under, improve
+from untriad.fitting.parts import Part
+from untriad.fitting.ridge import fault
+from untriad.fitting.seam import Progress
+from untriad.fitting.settings import Settings, checked
+from untriad.fitting.shrinkage import PILOT, for_policy
+from untriad.fitting.study import Study
+from untriad.fitting.valuing import Valuation, value_of, with_ridge
+from untriad.learning.models import LearnedModel, model_of
+from untriad.logs import Log, read_log
+
+_FOLDS = 3
+
+
+def learn(
+    log: Any,
+    *,
+    discount: float | None = None,
+    average_reward: bool = False,
+    features: Any = AUTO,
+    solver: str = AUTO,
+    algorithm: Algorithm | None = None,
+    ridge: float | Auto = AUTO,
+    shrinkage: float | Auto = AUTO,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> LearnedModel:
+    """The greedy policy that the whole log suggests. `model.estimate` is its value, from held-out episodes.
+
+    The options are those of `evaluate`. `algorithm` is a `QLearning` or a `DifferentialQLearning`.
+    """
+    settings = checked(True, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
+    log = log if isinstance(log, Log) else read_log(log)
+    study = Study(log, None, features, settings, progress)
+    part = study.pilot
+    folds = _folds(part)
+    fit, reason = _controlled(part, settings, PILOT if settings.shrinkage is None else settings.shrinkage)
+    if settings.shrinkage is None and fit.status != "diverged" and (amount := for_policy(fit, folds)) != PILOT:
+        fit, reason = _controlled(part, settings, amount)
+    study.report(0.45)
+    found = _held_out(fit, folds, study)
+    weights, status = fit.weights, fit.status
+    if study.solver == "stream":
+        weights, _, status = study.streamed(fit)
+    elif part.source is not study.source and status != "diverged":
+        whole = Part(study.source)
+        fit = improve(whole, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
+        if fault(fit) and settings.ridge is None:
+            fit, reason = _controlled(whole, settings, fit.shrinkage)
+        weights, status = fit.weights, fit.status
+    return model_of(fit.part, weights, study.estimate(found, fit, reason, status, "learned"))
+
+
+def _controlled(part: Part, settings: Settings, shrinkage: float) -> tuple[Fit, str]:
+    return with_ridge(lambda ridge: improve(part, settings.algorithm, shrinkage, ridge), settings.ridge)
+
+
+def _folds(part: Part) -> list[tuple[Part, Part]]:
+    """Pairs of the rows to learn from and the rows held out."""
+    count = part.source.n_groups
+    if count < _FOLDS:
+        return []
+    fold = np.arange(count) % _FOLDS
+    return [(Part(part.source, fold != each), Part(part.source, fold == each)) for each in range(_FOLDS)]
+
+
+def _held_out(fit: Fit, folds: list[tuple[Part, Part]], study: Study) -> Valuation:
+    """The mean value of the policies that the same settings learn without each fold, on that fold."""
+    settings = study.settings
+    ending = all(part.finite for fold in folds for part in fold)
+    if not folds or not ending or fit.status == "diverged":
+        return Valuation.unknown(fit.part.shape[1])
+    judging = replace(settings, ridge=None, shrinkage=None)  # what suits control would only bias the verdict
+    values = []
+    for done, (seen, held_out) in enumerate(folds):
+        # The fixed point does not depend on the start, so starting from the whole log's leaks nothing.
+        own = improve(seen, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
+        if own.status != "converged":
+            own, _ = _controlled(seen, replace(settings, ridge=None), fit.shrinkage)
+        values.append(value_of(held_out, greedy_under(seen, own.weights), judging, study.logged)[0])
+        study.report(0.45 + 0.05 * (done + 1))
+    return Valuation.mean(values)
