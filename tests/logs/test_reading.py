@@ -54,6 +54,7 @@ TEXTS = {
     "inverted": FRAME.assign(not_terminal=FRAME.terminated == 0).drop(columns="terminated").to_csv(),
     "semicolons": CLEAN.replace(",", ";").replace(".", ","),
     "tabs": CLEAN.replace(",", "\t"),
+    "padded title": "Visits in May" + 2 * ("," * CLEAN.partition("\n")[0].count(",") + "\n") + CLEAN,
     "title": "Visits in May\n\n" + CLEAN,
     "empty rows": CLEAN.replace("\n1,0,", "\n\n,,,,,,\n1,0,"),
     "byte-order mark": "\ufeff" + CLEAN.replace("\n", "\r\n"),

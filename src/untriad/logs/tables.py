@@ -22,6 +22,7 @@ _SETTINGS: dict[str, Any] = {
     "threads": min(4, os.cpu_count() or 1),  # each thread needs its own buffers within the memory limit
 }
 _SMALL = 2**23  # bytes of text that are parsed once and kept; a larger file is scanned anew for each query
+_MOST_TITLE_ROWS = 10
 _PARQUET, _JSON, _TEXT = {".parquet", ".pq"}, {".json", ".jsonl", ".ndjson"}, {".csv", ".tsv", ".txt"}
 
 
@@ -164,11 +165,24 @@ def _attach_files(connection: duckdb.DuckDBPyConnection, name: str) -> bool:
     else:
         # All text: types guessed from the first rows would round a later 0.5 to a whole number.
         dialect = "header = true, all_varchar = true, comment = ''"
-        reader = f"read_csv({arguments}, {dialect})"
-        commas = connection.execute(f"SELECT Delimiter FROM sniff_csv({paths[0]}, {dialect})").fetchall() != [(",",)]
+        separator, skip = _sniff(connection, paths[0], dialect)
+        reader, commas = f"read_csv({arguments}, {dialect}{skip})", separator != ","
     kept = size < _SMALL and suffix not in _PARQUET
     connection.execute(f"CREATE {'TABLE' if kept else 'VIEW'} given AS FROM {reader}")
     return commas
+
+
+def _sniff(connection: duckdb.DuckDBPyConnection, path: str, dialect: str) -> tuple[str, str]:
+    """The separator, and an option that skips title rows which a spreadsheet has padded to the table's width."""
+    sniffed = connection.execute(f"SELECT Delimiter, SkipRows, Columns FROM sniff_csv({path}, {dialect})").fetchall()
+    separator, skipped, columns = sniffed[0]
+    if len(columns) > 1 and all(column["name"].startswith("column") for column in columns[1:]):  # maybe unnamed
+        for count in range(skipped, skipped + _MOST_TITLE_ROWS):
+            skip = f", skip = {count}, delim = {literal(separator)}"
+            query = f"FROM read_csv({path}, {dialect.replace('header = true', 'header = false')}{skip}) LIMIT 1"
+            if any(any(row[1:]) for row in connection.execute(query).fetchall()):
+                return separator, skip
+    return separator, ""
 
 
 def _parts(folder: Path, name: str) -> list[Path]:
