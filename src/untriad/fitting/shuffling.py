@@ -46,11 +46,13 @@ class Piles:
         self._scratch, self._rng, self._width = scratch, rng, design.n_features
         self._places: list[list[int]] = []
         self.squares = np.zeros(design.n_features)  # the mean of each feature's square
+        self.peak = 0.0  # the largest ‖x‖²
         held = []
         for steps in design:
             if not (count := len(steps.rewards)):
                 continue
             self.squares += np.bincount(steps.x.indices, steps.x.data**2, self._width) / design.n_rows
+            self.peak = max(self.peak, float(steps.x.power(2).sum(axis=1).max()))
             self._masked = steps.mask is not None
             self._places = self._places or [[] for _ in range(1 + entries(steps) * design.n_rows // (count * PILE))]
             if len(self._places) == 1:

@@ -4,25 +4,26 @@ The engine has one ridge for all weights, and a fit has a penalty for each. So t
 transitions as rows of their own: a last step with the features `c·eⱼ` and no reward decays weight j by `c²`.
 """
 
-import itertools
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from untriad.algorithms import Algorithm
+from untriad.algorithms import Algorithm, Decay
+from untriad.algorithms.schedules import AUTO
 from untriad.fitting.seam import Design, Progress, Solution, Steps
 from untriad.fitting.shuffling import Piles, entries, joined, take
 from untriad.learner import Learner
 from untriad.problems.tables import Floats
 
 _LEAST_WORK = 2**19  # non-zeros in one update, which a small log reaches by repetition
-_MOST_WORK, _MOST_PASSES = 2**31, 16  # a run gives up once it is past both
+_MOST_WORK, _MOST_PASSES = 2**29, 16  # a run may use whichever is more
 _FIRST_CHECK = 2**18  # steps
 _STILL = 0.005  # movement while the steps doubled, as a share of the spread of the predictions and rewards
 _PROBES = 4096
+_SNAPSHOTS = 8  # for each pile
+_DELAY = 1000  # steps before the step size falls, and one more for each feature
 
 
 def solve_stream(
@@ -32,17 +33,21 @@ def solve_stream(
     rng = np.random.default_rng(seed)
     with tempfile.TemporaryFile() as scratch, np.errstate(over="ignore", invalid="ignore"):
         piles = Piles(design, scratch, rng)
-        run = _Run(design, algorithm, discount, piles.squares, seed)
-        status = _settle(run, piles, rng, progress)
-        weights = run.weights
-        rate = sum(_gains(pile, weights).sum() for pile in piles) / design.n_rows if algorithm.differential else None
+        run = _Run(design, algorithm, discount, piles, seed)
+        weights, status = _settle(run, piles, rng, progress)
+        if not algorithm.differential:
+            return Solution(weights, None, status)
+        sums = sum(np.array([_gains(pile, weights).sum(), (pile.x @ weights).sum()]) for pile in piles)
+        rate, level = np.divide(sums, design.n_rows).tolist()
+        weights[design.constant] += rate - level  # the values' shift is free, and this is the batch solver's choice
     return Solution(weights, rate, status)
 
 
 class _Run:
     """A learner whose weights each have their own penalty."""
 
-    def __init__(self, design: Design, algorithm: Algorithm, discount: float, squares: Floats, seed: int) -> None:
+    def __init__(self, design: Design, algorithm: Algorithm, discount: float, piles: Piles, seed: int) -> None:
+        squares = piles.squares
         penalty = np.where(squares > 0, design.penalty + float(algorithm.ridge) * design.ridge_scales, 0.0)
         self._row_size = squares.sum()
         # Heavily penalised features are scaled down, or their penalty rows would outnumber the transitions.
@@ -51,13 +56,20 @@ class _Run:
         self._penalty = penalty * self._scales**2
         self._origin = design.initial_rate if algorithm.differential else 0.0  # the learner's rate starts at 0
         initial = np.where(squares > 0, design.initial_weights / self._scales, 0.0)
-        self.learner = Learner(
-            replace(algorithm, ridge=0.0), len(squares), discount, initial_weights=initial, seed=seed
-        )
+        self._averaged = algorithm.step_size == AUTO
+        if self._averaged:
+            # The engine's own steps are for a cold start: they stay large for so long that they would bury a warm one.
+            start = min(0.5 / self._row_size, 1 / piles.peak)
+            algorithm = replace(algorithm, step_size=Decay(start, 0.5, _DELAY + np.count_nonzero(squares)))
+        algorithm = replace(algorithm, ridge=0.0)
+        self.learner = Learner(algorithm, len(squares), discount, initial_weights=initial, seed=seed)
+        self._total, self._snapshots = np.zeros(len(squares)), 0
 
-    @property
-    def weights(self) -> Floats:
-        return self.learner.weights * self._scales
+    def harvest(self) -> Floats:
+        """The last iterate, or with automatic steps the target network's mean since the last call."""
+        weights = self._total / self._snapshots if self._averaged else self.learner.weights
+        self._total, self._snapshots = np.zeros_like(self._total), 0
+        return weights * self._scales
 
     def learn(self, pile: Steps, rng: np.random.Generator) -> int:
         """Take each row of the pile equally often, and return the work done."""
@@ -65,11 +77,15 @@ class _Run:
         scaled = replace(pile, x=self._scaled(pile.x), next_x=self._scaled(pile.next_x))
         both = joined([scaled, self._penalty_rows(pile, count * repeats)])
         rows = np.concatenate([np.tile(np.arange(count), repeats), np.arange(count, len(both.rewards))])
-        steps = take(both, rng.permutation(rows))
-        self.learner.update(
-            steps.x, steps.rewards - self._origin, steps.next_x, terminated=steps.terminated, mask=steps.mask
-        )
-        return entries(steps)
+        work = 0
+        for some in np.array_split(rng.permutation(rows), min(_SNAPSHOTS, len(rows))):
+            steps = take(both, some)
+            rewards = steps.rewards - self._origin
+            self.learner.update(steps.x, rewards, steps.next_x, terminated=steps.terminated, mask=steps.mask)
+            self._total += self.learner.target_weights
+            self._snapshots += 1
+            work += entries(steps)
+        return work
 
     def _scaled(self, rows: sparse.csr_array) -> sparse.csr_array:
         return sparse.csr_array((rows.data * self._scales[rows.indices], rows.indices, rows.indptr), shape=rows.shape)
@@ -96,39 +112,31 @@ class _Run:
         )
 
 
-def _settle(run: _Run, piles: Piles, rng: np.random.Generator, progress: Progress | None) -> str:
+def _settle(run: _Run, piles: Piles, rng: np.random.Generator, progress: Progress | None) -> tuple[Floats, str]:
     """Compare the predictions each time that the steps have doubled, at the end of a pass."""
     pile = next(iter(piles))
     probes = take(pile, rng.permutation(len(pile.rewards))[:_PROBES])
-    before, next_check = None, _FIRST_CHECK
-    for done in _passes(run, piles, rng, progress):
-        if run.learner.steps < next_check and done < 1:
-            continue
-        values, next_check = probes.x @ run.weights, 2 * run.learner.steps
-        if run.learner.algorithm.differential:  # such values may drift by a constant
-            values -= values.mean()
-        tolerance = _STILL * (values.std() + pile.rewards.std()) + 1e-6 * np.abs(pile.rewards).max()
-        if before is not None and np.sqrt(np.mean((values - before) ** 2)) <= tolerance:
-            return "diverged" if run.learner.status == "diverged" else "converged"
-        before = values
-    return run.learner.status
-
-
-def _passes(run: _Run, piles: Piles, rng: np.random.Generator, progress: Progress | None) -> Iterator[float]:
-    """After each pass, the share of the allowance that is spent. It ends with that, or if the weights blow up."""
-    work = 0
-    for passes in itertools.count(1):
+    before, next_check, work, passes = None, _FIRST_CHECK, 0, 0
+    while True:
         for pile in piles:
             steps = run.learner.steps
             work += run.learn(pile, rng)
-            done = min(work / _MOST_WORK, passes / _MOST_PASSES, 1.0)
             if run.learner.steps == steps:
-                return
+                return run.harvest(), "diverged"
             if progress is not None:
-                progress(done, 1.0)
-        yield done
-        if done == 1:
-            return
+                progress(min(work / _MOST_WORK, (passes + 1) / _MOST_PASSES, 1.0), 1.0)
+        passes += 1
+        if run.learner.steps < next_check:
+            continue
+        weights, next_check = run.harvest(), 1.9 * run.learner.steps  # passes differ a little in length
+        values = probes.x @ weights
+        if run.learner.algorithm.differential:  # such values may drift by a constant
+            values -= values.mean()
+        tolerance = _STILL * (values.std() + probes.rewards.std()) + 1e-6 * np.abs(probes.rewards).max()
+        still = before is not None and np.sqrt(np.mean((values - before) ** 2)) <= tolerance
+        if still or (2 * work > _MOST_WORK and passes >= _MOST_PASSES):
+            return weights, "diverged" if run.learner.status == "diverged" else "converged" if still else "unsettled"
+        before = values
 
 
 def _gains(steps: Steps, weights: Floats) -> Floats:

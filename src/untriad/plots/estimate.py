@@ -64,6 +64,7 @@ def _coverage(ax: Axes, estimate: "Estimate") -> None:
     ax.barh(places + 0.2, uncovered, 0.4, left=policy - uncovered, color=_TROUBLE, label="not covered")
     ax.set_yticks(places, [_short(estimate.actions[each].action, 20) for each in kept], parse_math=False)
     ax.set(ylim=(1.15 * len(kept) - 0.4, -0.6), xlim=(0, 1.05 * shares.max()), xlabel="share of decisions")
+    ax.locator_params("x", nbins=5)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_title("Actions" if len(kept) == len(shares) else f"The {len(kept)} commonest of {len(shares):,} actions")
     ax.legend(loc="lower center", ncols=3, fontsize="small", frameon=False)
