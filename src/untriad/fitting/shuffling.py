@@ -51,8 +51,9 @@ class Piles:
         for steps in design:
             if not (count := len(steps.rewards)):
                 continue
-            self.squares += np.bincount(steps.x.indices, steps.x.data**2, self._width) / design.n_rows
-            self.peak = max(self.peak, float(steps.x.power(2).sum(axis=1).max()))
+            squares = sparse.csr_array(steps.x).power(2)
+            self.squares += squares.sum(axis=0) / design.n_rows
+            self.peak = max(self.peak, float(squares.sum(axis=1).max()))
             self._masked = steps.mask is not None
             self._places = self._places or [[] for _ in range(1 + entries(steps) * design.n_rows // (count * PILE))]
             if len(self._places) == 1:
@@ -71,7 +72,8 @@ class Piles:
                 yield joined([self._read(place) for place in self._places[pile]])
 
     def _write(self, steps: Steps) -> int:
-        arrays = [array for rows in (steps.x, steps.next_x) for array in (rows.data, rows.indices, rows.indptr)]
+        matrices = map(sparse.csr_array, (steps.x, steps.next_x))
+        arrays = [array for rows in matrices for array in (rows.data, rows.indices, rows.indptr)]
         try:
             place = self._scratch.tell()
             for array in (*arrays, steps.rewards, steps.terminated, *([] if steps.mask is None else [steps.mask])):

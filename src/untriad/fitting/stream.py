@@ -51,7 +51,8 @@ class _Run:
         penalty = np.where(squares > 0, design.penalty + float(algorithm.ridge) * design.ridge_scales, 0.0)
         self._row_size = squares.sum()
         # Heavily penalised features are scaled down, or their penalty rows would outnumber the transitions.
-        most = self._row_size / np.count_nonzero(squares)
+        used = int(np.count_nonzero(squares))
+        most = self._row_size / used
         self._scales = np.sqrt(most / np.maximum(penalty, most))
         self._penalty = penalty * self._scales**2
         self._origin = design.initial_rate if algorithm.differential else 0.0  # the learner's rate starts at 0
@@ -60,7 +61,7 @@ class _Run:
         if self._averaged:
             # The engine's own steps are for a cold start: they stay large for so long that they would bury a warm one.
             start = min(0.5 / self._row_size, 1 / piles.peak)
-            algorithm = replace(algorithm, step_size=Decay(start, 0.5, _DELAY + np.count_nonzero(squares)))
+            algorithm = replace(algorithm, step_size=Decay(start, 0.5, _DELAY + used))
         algorithm = replace(algorithm, ridge=0.0)
         self.learner = Learner(algorithm, len(squares), discount, initial_weights=initial, seed=seed)
         self._total, self._snapshots = np.zeros(len(squares)), 0
@@ -128,7 +129,7 @@ def _settle(run: _Run, piles: Piles, rng: np.random.Generator, progress: Progres
         passes += 1
         if run.learner.steps < next_check:
             continue
-        weights, next_check = run.harvest(), 1.9 * run.learner.steps  # passes differ a little in length
+        weights, next_check = run.harvest(), int(1.9 * run.learner.steps)  # passes differ a little in length
         values = probes.x @ weights
         if run.learner.algorithm.differential:  # such values may drift by a constant
             values -= values.mean()
