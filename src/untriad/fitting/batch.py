@@ -16,7 +16,7 @@ from untriad.problems.tables import Flags, Floats
 
 _ROUNDS, _SETBACKS = 60, 10  # of control
 _FIRST_STRIDE, _GROWTH = 30.0, 4.0  # in units of the target's time
-_SETTLED = 1e-5  # of the values' spread: the most that one more backup may move them
+_SETTLED, _CHATTER = 1e-5, 3e-3  # of the values' spread: the most that one more backup may move them
 _FAR = 10.0  # times the range that the rewards allow
 
 
@@ -90,7 +90,9 @@ def improve(part: Part, algorithm: Algorithm, shrinkage: float, ridge: float, st
         bootstrap = part.bootstrap(choice)
         pull = _pull(part, regression, bootstrap, weights)
         gap, spread = part.size(pull), part.spread(weights)
-        if gap <= _SETTLED * spread * min(part.task.margin * 10 or 1.0, 1.0) + 1e-11 * part.size(weights):
+        # Where a few states' best actions flip back and forth, there is no exact fixed point to wait for.
+        allowed = (_CHATTER if setbacks > 1 else _SETTLED) * min(part.task.margin * 10 or 1.0, 1.0)
+        if gap <= allowed * spread + 1e-11 * part.size(weights):
             status = "converged"
             break
         if not part.task.average and not spread <= _FAR * (high - low):

@@ -12,12 +12,12 @@ def cautions(estimate: Estimate, fitted: float, part: Part, settings: Settings) 
     """`fitted` is the value before it was held to the range that the rewards allow."""
     task, source = part.task, part.source
     if estimate.status == "diverged":
-        cure = "Try other features, or the batch solver with its automatic settings."
-        yield f"The run diverged, so there is no value. {cure if settings.ridge is None else 'Leave the ridge at auto.'}"
+        cure = "Try other features, or leave the algorithm's settings at auto."
+        yield "The run diverged, so there is no value. " + (cure if settings.ridge is None else "Use ridge auto.")
     if estimate.uncovered > POORLY_COVERED:
         yield (
-            f"The log does not cover this policy: {estimate.uncovered:.1%} of its decisions fall on actions that the log "
-            "never took in such a state. Their worth is a guess, so the truth may lie outside the interval."
+            f"The log does not cover this policy: {estimate.uncovered:.1%} of its decisions fall on actions that the "
+            "log never took in such a state. Their worth is a guess, so the truth may lie outside the interval."
         )
     if estimate.status == "unsettled":
         yield "The run is unsettled: the values were still moving when it stopped."
@@ -29,8 +29,10 @@ def cautions(estimate: Estimate, fitted: float, part: Part, settings: Settings) 
     if estimate.ridge > 0:
         yield "The ridge draws the value toward that of the logged policy. The interval does not cover that bias."
     if task.spread == 0 and (task.margin == 1 or task.ending == 0 or task.bounds[0] == task.bounds[1]):
-        yield "Every reward in the log is the same, so it cannot tell policies apart, or show how far the value may be off."
+        yield "Every reward in the log is the same, so it cannot show what other rewards a policy might meet."
     if source.share < 1:
-        yield f"The interval and the settings come from a random {source.share:.1%} of the log, so the interval is wider."
+        yield f"The settings and the interval come from a random {source.share:.1%} of the log, which widens it."
+    if source.leading is not None:
+        yield f"The settings and the interval come from a fit to the {len(source.leading) - 1} most used features."
     if estimate.solver == "batch" and settings.stepwise:
         yield "The batch solver takes no steps, so step sizes, target rates and radii had no effect."

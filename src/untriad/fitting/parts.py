@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from untriad.analysis.transitions import dense
 from untriad.fitting.pieces import Piece, Points, Source
-from untriad.fitting.regression import Gram, Penalties, Regression, TableGram, gram_of
+from untriad.fitting.regression import DenseGram, Gram, Penalties, Regression, SparseGram, TableGram
 from untriad.problems.representation import Matrix
 from untriad.problems.tables import Flags, Floats
 
@@ -57,10 +58,18 @@ class Part:
             paid += features.T @ tally.paid
             mean += features.T @ tally.counts
             if not source.tabular:
+                features = features if source.leading is None else features[:, source.leading]
                 more = [_squares(features, counts) for counts in tally.counts.T]
                 blocks = [old + new for old, new in zip(blocks, more, strict=True)] if blocks else more
         self.paid, self.mean, self.n_rows = paid, mean, round(mean[-1].sum())
-        self.gram: Gram = TableGram(mean[:-1]) if source.tabular else gram_of(blocks)
+        self.gram: Gram
+        if source.tabular:
+            self.gram = TableGram(mean[:-1])
+        elif source.thin:
+            self.gram = SparseGram([sparse.csr_array(block) for block in blocks])
+        else:
+            used = np.arange(self.shape[0]) if source.leading is None else source.leading
+            self.gram = DenseGram(np.stack([dense(block) for block in blocks]), used)
 
     def pieces(self) -> Iterator[Piece]:
         for piece in self.source.pieces():
@@ -114,7 +123,7 @@ class Part:
         """For average reward, the mean prediction is the rate. That settles the values' free shift."""
         weights = self.shape[0] * self.shape[1]
         worth = not self.source.countable and weights <= min(MOST_MOMENTS, self.n_rows)
-        plain = self._moments(choice) if worth and self.source.dense else self._products(choice)
+        plain = self._moments(choice) if worth else self._products(choice)
         if not self.task.average:
             return plain
         return Bootstrap(
@@ -161,10 +170,10 @@ class Part:
                 here, there, counts = at[mine], steps.col[mine], steps.data[mine]
                 for following, chances in enumerate(policy[there].T):
                     if len(rows := np.flatnonzero(chances)):
-                        weighted = features[here[rows]]
-                        weighted *= (counts[rows] * chances[rows])[:, None]
-                        cross[:, action, :, following] += weighted.T @ features[there[rows]]
+                        weighted = features[here[rows]] * (counts[rows] * chances[rows])[:, None]
+                        cross[:, action, :, following] += dense(weighted.T @ features[there[rows]])
         matrix = self.task.discount * cross.reshape(size * actions, -1)
+        matrix = matrix if self.source.dense else sparse.csr_array(matrix)
         return Bootstrap(
             lambda weights: (matrix @ weights.ravel()).reshape(self.shape),
             lambda weights: (weights.ravel() @ matrix).reshape(self.shape),
@@ -191,4 +200,4 @@ def _tally(piece: Piece, actions: int) -> Tally:
 def _squares(features: Matrix, counts: Floats) -> Matrix:
     rows = np.flatnonzero(counts)
     scaled = features[rows] * np.sqrt(counts[rows])[:, None]
-    return scaled.T @ scaled if isinstance(scaled, np.ndarray) else sparse.csr_array(scaled.T @ scaled)
+    return scaled.T @ scaled

@@ -23,6 +23,8 @@ Numbers = NDArray[np.int32]
 _GROUPS = 4093  # a prime, so that no cycle in the episodes lines up with the groups
 _FEWEST_EPISODES = 10  # with fewer, blocks of rows stand in for them
 _BLOCKS = 100
+_THIN = 12  # entries in a sparse row, up to which the factors of Σφφᵀ stay sparse too
+_FEW_FEATURES = 100
 _CHUNK_BYTES = 2**25
 _COUNTED_ROWS = 2**18  # in a chunk of countable states
 
@@ -80,12 +82,15 @@ class Source:
     ) -> None:
         self.log, self.features, self.policy, self.task = log, features, policy, task
         self.n_actions, self.tabular, self.countable = len(log.actions), tabular, tabular
-        probe = features.transform(log.sample(1000, seed))
+        probe = features.transform(log.sample(2000, seed))
         self.dense = isinstance(probe, np.ndarray)
         squares, used = (probe * probe).sum(axis=0), (probe != 0).sum(axis=0)
         typical = squares.sum() / max(used.sum(), 1) or 1.0
         self.sizes: Floats = np.where(squares > 0, squares / np.maximum(used, 1), typical)  # of φ², where it is not 0
         self.entries = features.size if self.dense else 1 + int(used.sum()) // probe.shape[0]  # in a row
+        self.thin = not self.dense and self.entries <= _THIN and features.size > _FEW_FEATURES
+        self.usage = used  # of each feature, in the probe
+        self.leading: NDArray[np.intp] | None = None  # the only features that are fitted, the constant last
         self.row_bytes = 12 * self.entries + 8 * len(log.schema.columns) + 40 * self.n_actions + 64
         self._by_episode = log.n_episodes >= _FEWEST_EPISODES or (task.discount == 1 and not task.average)
         self.n_groups = min(log.n_episodes, _GROUPS) if self._by_episode else min(log.n_rows, _BLOCKS)
@@ -102,6 +107,10 @@ class Source:
         self.n_groups = max(round(share * self.n_groups), 1)
         self.share = self.n_groups / len(self._groups)
         self._held = self._counted() if self.countable else list(self._listed())
+
+    def narrow(self, count: int) -> None:
+        """Fit only the features that are used most."""
+        self.leading = np.append(np.sort(np.argsort(-self.usage, kind="stable")[:count]), self.features.size)
 
     def pieces(self) -> Iterator[Piece]:
         return self._listed() if self._held is None else iter(self._held)

@@ -14,13 +14,11 @@ from scipy import sparse
 from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse.linalg import splu
 
-from untriad.analysis.transitions import dense
 from untriad.problems.representation import Matrix
 from untriad.problems.tables import Floats
 
 _SHARED = 1e-3  # the shared block's penalty: this share of the shrinkage, or of one observation
 _ROUNDING = 1e-12  # of a feature's sum of squares: a smaller penalty would be lost
-_MOST_DENSE = 600  # sparse features in use, up to which dense blocks are quicker
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,13 +145,6 @@ class SparseGram(Gram):
             lambda sums: (adding @ factors.solve(sums.T.ravel() @ adding)).reshape(actions, size).T,
             _by_counts(1 / (squares[:-1] + penalties.deviation[:, None])),
         )
-
-
-def gram_of(blocks: list[Matrix]) -> Gram:
-    used = np.flatnonzero(sum(block.diagonal() for block in blocks))
-    if isinstance(blocks[0], np.ndarray) or len(used) <= _MOST_DENSE:
-        return DenseGram(np.stack([dense(block[used][:, used]) for block in blocks]), used)
-    return SparseGram([sparse.csr_array(block) for block in blocks])
 
 
 def _each(matrices: Floats, columns: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The ridge that a log needs: none if the update converges to possible values, and otherwise a little more than that."""
+"""The ridge for a log: none if the update converges to possible values, and otherwise the least that is safe."""
 
 import math
 from collections.abc import Callable

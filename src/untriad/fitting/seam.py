@@ -2,7 +2,7 @@
 
 With p state features and A actions there are d = p + 1 + A·p features: `x(s, a) = [φ(s), 1, φ(s) ⊗ eₐ]`, where the
 block of action a starts at column p + 1 + a·p. The fixed point is that of the algorithm, with weight j decaying by
-`penalty[j] + ridge·ridge_scales[j]` at every step: for a discounted task, `mean(δx) = (penalty + ridge·ridge_scales)·w`.
+`penalty[j] + ridge·ridge_scales[j]` at every step. So with a discount, `mean(δx) = (penalty + ridge·ridge_scales)·w`.
 The constant, in column p, has no penalty of either kind.
 """
 

@@ -4,6 +4,8 @@ Control needs every action's value, so it takes the amount that predicts best. E
 the noise of single actions cancels and the bias of shrinkage does not, so it takes far less.
 """
 
+from functools import cache
+
 import numpy as np
 
 from untriad.algorithms import Algorithm
@@ -19,7 +21,7 @@ _SLIGHTER = (1e-2, 1e-6)
 _NEGLIGIBLE = 0.05  # of a standard error
 _TRAPPED = 1.25  # no action's own importance grows so much from one slight amount to the next
 _FOR_A_VALUE = (1.0, 10.0, 100.0, 1000.0)
-_FOR_A_POLICY = (0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+_MORE, _LESS = (30.0, 100.0, 300.0, 1000.0), (3.0, 1.0, 0.1, 0.001)  # than the pilot's
 
 
 class Path:
@@ -89,12 +91,21 @@ def for_policy(pilot: Fit, folds: list[tuple[Part, Part]]) -> float:
 
     whole = backups(pilot.part)
     sums = [backups(held_out) for _, held_out in folds]
-    best, lowest = PILOT, np.inf
-    for amount in _FOR_A_POLICY:
-        loss = 0.0
+
+    @cache
+    def loss(amount: float) -> float:
+        total = 0.0
         for (seen, held_out), unseen in zip(folds, sums, strict=True):
             weights = seen.regression(amount, pilot.ridge).weights(whole - unseen)
-            loss += float(np.vdot(weights, held_out.gram.times(weights) - 2 * unseen))
-        if loss < lowest:
-            best, lowest = amount, loss
+            total += float(np.vdot(weights, held_out.gram.times(weights) - 2 * unseen))
+        return total
+
+    best = PILOT
+    for amounts in (_MORE, _LESS):
+        for amount in amounts:
+            if not loss(amount) < loss(best):
+                break
+            best = amount
+        if best != PILOT:
+            break
     return best

@@ -26,8 +26,9 @@ from untriad.problems.tables import Floats
 _SAMPLE = 20_000  # states that features are fitted to
 _RECURRING = 0.99  # the share of distinct states in that sample, below which all are counted
 _MOST_PAIRS = 20_000_000
-_HELD_BYTES = 2**28  # of features
-_HELD_SPARSE_ROWS = 200_000  # factoring sparse features costs more than holding them
+_HELD_BYTES = 200_000_000  # of features
+_QUICK_BLOCKS, _MOST_BLOCKS = 2**21, 2**24  # entries of the actions' dense Σφφᵀ
+_NARROW = 300  # features in the pilot of a log that has too many
 
 
 class Study:
@@ -48,21 +49,29 @@ class Study:
 
         self.source = whole = source()
         whole.countable |= distinct is not None and distinct <= min(log.n_rows // 2, _HELD_BYTES // whole.row_bytes)
-        most = _HELD_BYTES // whole.row_bytes
-        share = 1.0 if whole.countable else (most if whole.dense else min(most, _HELD_SPARSE_ROWS)) / log.n_rows
-        summable = whole.dense and (self.features.size + 1) * whole.n_actions <= MOST_MOMENTS
+        share = 1.0 if whole.countable else min(_HELD_BYTES // whole.row_bytes / log.n_rows, 1.0)
+        size, actions = self.features.size, whole.n_actions
+        blocks = 0 if whole.tabular or whole.thin else size**2 * actions
+        wide = blocks > (_MOST_BLOCKS if whole.dense else _QUICK_BLOCKS)
         self.solver = settings.solver
         if self.solver == "auto":
-            self.solver = "batch" if (share >= 1 or summable) and not settings.stepwise else "stream"
-        if share >= 1:
+            quick = not wide and (share == 1 or (size + 1) * actions <= MOST_MOMENTS)
+            self.solver = "batch" if quick and not settings.stepwise else "stream"
+        elif self.solver == "batch" and blocks > _MOST_BLOCKS:
+            raise InputError(
+                f"{size:,} features for each of {actions:,} actions are too many for the batch solver. "
+                "Use the stream solver, or fewer features."
+            )
+        if share == 1:
             whole.hold()
-            self.pilot = Part(whole)
-        elif self.solver == "batch" and policy is not None:  # a few passes do it all
-            self.pilot = Part(whole)
-        else:
+        # The batch solver evaluates a policy in a few passes, however long the log. All else takes many.
+        some = whole
+        if share < 1 and (self.solver == "stream" or policy is None):
             some = source()
             some.hold(share)
-            self.pilot = Part(some)
+        if wide and self.solver == "stream":
+            some.narrow(min(math.isqrt(_QUICK_BLOCKS // actions), _NARROW))
+        self.pilot = Part(some)
         self.logged = logged_value(self.pilot, settings)
         self.report(0.25)
 

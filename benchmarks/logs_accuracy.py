@@ -1,0 +1,144 @@
+"""How close `evaluate` and `learn` come to the truth, and how often their intervals hold it.
+
+python benchmarks/logs_accuracy.py intervals
+python benchmarks/logs_accuracy.py sepsis FOLDER    # with problem.npz and extras.npz, see docs/estimates.md
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+import untriad as ut
+from untriad.problems import optimal_values, policy_values
+
+Case = tuple[str, Callable[[int], ut.Log], Any, dict[str, Any], float]
+
+
+def bandit(chances: np.ndarray, behavior: np.ndarray, rows: int) -> Callable[[int], ut.Log]:
+    def make(seed: int) -> ut.Log:
+        rng = np.random.default_rng(seed)
+        states = rng.integers(len(chances), size=rows)
+        actions = rng.choice(len(behavior), rows, p=behavior)
+        clicks = (rng.random(rows) < chances[states, actions]).astype(float)
+        return ut.read_log(state=states, action=actions, reward=clicks, one_step=True)
+
+    return make
+
+
+def cases() -> Iterator[Case]:
+    def logs(problem: ut.Problem, **size: Any) -> Callable[[int], ut.Log]:
+        return lambda seed: ut.write_log(problem, seed=seed, **size)
+
+    rng = np.random.default_rng(0)
+    steps = 0.8 * rng.dirichlet(np.full(12, 0.3), (13, 3))
+    steps = np.concatenate([steps, np.full((13, 3, 1), 0.2)], axis=2)
+    ending = ut.Problem(steps, rng.normal(size=(13, 3)), 1.0, terminal=np.arange(13) == 12)
+    best = optimal_values(ending)
+    yield "episodic, γ = 1, 300 episodes", logs(ending, episodes=300), best.policy, {"discount": 1}, best.value
+    endless = ut.random_problem(20, 3, seed=1, successors=4)
+    best = optimal_values(endless)
+    yield (
+        "cut off at 20 steps, γ = 0.9",
+        logs(endless, episodes=200, time_limit=20),
+        best.policy,
+        {"discount": 0.9},
+        best.value,
+    )
+    best = optimal_values(endless, True)
+    yield "one stream of 3,000 steps", logs(endless, steps=3000), best.policy, {"average_reward": True}, best.value
+    queue = ut.load_problem("access-control")
+    best = optimal_values(queue, True)
+    yield "access-control, 20,000 steps", logs(queue, steps=20_000), best.policy, {"average_reward": True}, best.value
+    chances, skewed = rng.uniform(0, 0.01, (3, 20)), 0.75 ** np.arange(20) + 0.005
+    yield (
+        "clicks at 0.5%, skewed log",
+        bandit(chances, skewed / skewed.sum(), 10_000),
+        "uniform",
+        {"discount": 1},
+        chances.mean(),
+    )
+    chances = rng.uniform(0, 1, (400, 4))
+    greedy = np.eye(4)[chances.argmax(axis=1)]
+    yield (
+        "400 contexts, 5 rows a cell",
+        bandit(chances, np.full(4, 0.25), 8000),
+        greedy,
+        {"discount": 1},
+        chances.max(axis=1).mean(),
+    )
+
+
+def intervals(logs: int) -> None:
+    print("| logs | held the truth | half-width | root-mean-square error |\n|---|---|---|---|")
+    for name, make, policy, options, truth in cases():
+        found = [ut.evaluate(make(seed), policy, **options) for seed in range(logs)]
+        values, low, high = np.array([(each.value, *each.interval) for each in found]).T
+        held, error = np.sum((low <= truth) & (truth <= high)), np.sqrt(np.mean((values - truth) ** 2))
+        print(f"| {name} | {held} of {logs} | {np.mean(high - low) / 2:.2g} | {error:.2g} |", flush=True)
+
+
+def baselines(log: ut.Log, policy: np.ndarray, behavior: np.ndarray) -> tuple[float, float]:
+    """Weighted importance sampling with the true propensities, and the fixed point of tabular FQE and LSTD."""
+    rows, count = next(log.chunks(log.n_rows)), policy.shape[1]
+    states, following = (
+        log.schema.columns[0].decode(each[:, 0]).astype(int) for each in (rows.states, rows.next_states)
+    )
+    actions, starts = np.array(log.actions)[rows.actions], np.flatnonzero(rows.first)
+    ratios = np.multiply.reduceat(policy[states, actions] / behavior[states, actions], starts)
+    sampled = ratios @ np.add.reduceat(rows.rewards, starts) / ratios.sum()
+    shares = policy[states, actions] / np.bincount(states * count + actions)[states * count + actions]
+    chain = sparse.coo_array((shares * ~rows.terminated, (states, following)), (len(policy),) * 2).toarray()
+    paid = np.bincount(states, shares * rows.rewards, len(policy))
+    return sampled, np.linalg.solve((1 + 1e-9) * np.eye(len(policy)) - chain, paid)[states[starts]].mean()
+
+
+def sepsis(folder: Path, logs: int) -> None:
+    problem, extras = ut.load_problem(folder / "problem.npz"), np.load(folder / "extras.npz")
+    behavior, count = extras["clinicians"], problem.n_actions
+    uniform = np.full_like(behavior, 1 / count)
+    policies = {
+        "clinicians": behavior,
+        "half-optimal": problem.policy,
+        "optimal": extras["optimal"],
+        "uniform": uniform,
+    }
+    truths = np.array([policy_values(problem, each).value for each in policies.values()])
+    found = np.zeros((logs, len(policies), 5))
+    for seed in range(logs):
+        log = ut.write_log(problem, episodes=50_000, behavior=behavior, seed=seed)
+        for place, policy in enumerate(policies.values()):
+            estimate = ut.evaluate(log, policy, discount=1)
+            found[seed, place] = estimate.value, *baselines(log, policy, behavior), *estimate.interval
+    errors = found - truths[:, None]
+    for name, each in zip(policies, errors.transpose(1, 2, 0), strict=True):
+        print(
+            f"{name}: worst error {np.abs(each[0]).max():.4f}; held {np.sum((each[3] <= 0) & (each[4] >= 0))} of {logs}"
+        )
+    print(
+        "root-mean-square error of untriad, WIS, and FQE or LSTD:", np.sqrt((errors**2).mean(axis=(0, 1)))[:3].round(4)
+    )
+    for features, measured in (("tabular", None), ("linear", extras["measurements"])):
+        for seed in range(min(logs, 3)):
+            log = ut.write_log(problem, episodes=50_000, behavior=behavior, measurements=measured, seed=seed)
+            model = ut.learn(log, discount=1, features=features)
+            actions = model.predict(np.arange(problem.n_states) if measured is None else measured).astype(int)
+            worth, claim = policy_values(problem, np.eye(count)[actions]).value, model.estimate
+            print(
+                f"learn, {features}: worth {worth:.3f}, reported {claim.value:.3f} {np.round(claim.interval, 3)}, {claim.status}"
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("study", choices=["intervals", "sepsis"])
+    parser.add_argument("folder", type=Path, nargs="?", default=Path())
+    parser.add_argument("--logs", type=int)
+    options = parser.parse_args()
+    if options.study == "intervals":
+        intervals(options.logs or 100)
+    else:
+        sepsis(options.folder, options.logs or 20)

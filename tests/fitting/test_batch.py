@@ -1,0 +1,53 @@
+"""The block solvers against plain linear algebra on the features that the stream solver is given."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import untriad as ut
+from untriad.fitting.batch import follow
+from untriad.fitting.design import LogDesign
+from untriad.fitting.numbering import Numbering
+from untriad.fitting.settings import checked
+from untriad.fitting.study import Study
+from untriad.policies import read_policy
+
+
+def two_hot(states):
+    cells = np.column_stack([states[:, 0] % 7, 7 + 30 * states[:, 0] % 113]).astype(int)
+    return sparse.csr_array((np.ones(cells.size), cells.ravel(), 2 * np.arange(len(cells) + 1)), (len(cells), 120))
+
+
+@pytest.mark.parametrize("ridge", [0.0, 0.02])
+@pytest.mark.parametrize("average", [False, True])
+@pytest.mark.parametrize(("features", "states"), [("tabular", 30), ("linear", 30), ("linear", 900), (two_hot, 30)])
+def test_the_fixed_point_is_the_papers(features, states, average, ridge):
+    problem = ut.random_problem(states, 3, seed=0, successors=3)
+    log = ut.write_log(problem, steps=400)
+    settings = checked(False, None if average else 0.9, average, "batch", None, ridge, 2.0, 0)
+    part = Study(log, read_policy(problem.policy, log), features, settings, None).pilot
+
+    def choice(points):
+        return points.policy
+
+    fit = follow(part, settings.algorithm, choice, part.bootstrap(choice), 2.0, ridge)
+    design = LogDesign(part.source, fit)
+    (steps,) = design
+    x, following, rewards = steps.x.toarray(), steps.next_x.toarray(), steps.rewards
+    weights = design.initial_weights
+    errors = rewards - design.initial_rate + (settings.discount * following - x) @ weights
+    assert errors @ x / 400 == pytest.approx((design.penalty + ridge * design.ridge_scales) * weights, abs=1e-7)
+
+    # The importance is the value's derivative by a reward, and the value is linear in the rewards.
+    (piece,) = part.pieces()
+    importance = (piece.points.features @ fit.importance)[piece.at, piece.actions]
+    assert importance @ rewards == pytest.approx(fit.value, abs=1e-4)
+
+
+def test_equal_rows_get_equal_numbers_across_calls():
+    rng, numbering = np.random.default_rng(0), Numbering()
+    rows = rng.integers(-40, 40, (6000, 2)).astype(float)
+    results = [numbering(part) for part in np.split(rows, 3)]
+    known = np.concatenate([part[new] for part, (_, new) in zip(np.split(rows, 3), results, strict=True)])
+    assert np.array_equal(known[np.concatenate([numbers for numbers, _ in results])], rows)
+    assert len(known) == len(np.unique(rows, axis=0))
