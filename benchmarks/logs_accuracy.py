@@ -127,9 +127,8 @@ def sepsis(folder: Path, logs: int) -> None:
             model = ut.learn(log, discount=1, features=features)
             actions = model.predict(np.arange(problem.n_states) if measured is None else measured).astype(int)
             worth, claim = policy_values(problem, np.eye(count)[actions]).value, model.estimate
-            print(
-                f"learn, {features}: worth {worth:.3f}, reported {claim.value:.3f} {np.round(claim.interval, 3)}, {claim.status}"
-            )
+            reported = f"{claim.value:.3f} {np.round(claim.interval, 3)}"
+            print(f"learn, {features}: worth {worth:.3f}, reported {reported}, {claim.status}")
 
 
 if __name__ == "__main__":

@@ -104,8 +104,8 @@ def test_dependent_features_give_the_tables_value():
 
 
 def test_a_fit_that_would_blow_up_gets_a_ridge():
-    # The one feature triples along every step of the action that is logged in the commonest states.
-    log = log_of([(1.0, 0, 1.0, 3.0, False), (-1.0, 0, 0.0, -3.0, False)], 50)
+    # The state triples at every logged step, so the slope's backup grows 2.7 times.
+    log = log_of([(0.5, 0, 1.0, 1.5, False), (-0.5, 0, 0.0, -1.5, False)], 50)
     plain = ut.evaluate(log, "uniform", discount=0.9, features="linear", ridge=0)
     assert plain.status == "diverged"
     assert np.isnan(plain.value)
@@ -164,3 +164,14 @@ def test_average_reward_restarts_after_an_ending():
 def test_bad_options_name_the_cause(options, cause):
     with pytest.raises(ut.InputError, match=cause):
         ut.evaluate(log_of([(0, 0, 1.0, 0, False)], 3), "uniform", **options)
+
+
+def test_a_state_that_hides_the_time_is_noticed():
+    steps = np.arange(4000)
+    log = ut.read_log(
+        state=0 * steps, action=0 * steps, reward=1.0 + 0 * steps, terminated=steps % 20 == 19, episode=steps // 20
+    )
+    estimate = ut.evaluate(log, "uniform", discount=0.9)
+    assert estimate.logged_value == pytest.approx((1 - 0.9**20) / 0.1)
+    assert estimate.value == pytest.approx(1 / (1 - 0.9 * 0.95))
+    assert "miss something" in estimate.cautions[0]

@@ -7,9 +7,14 @@ from untriad.fitting.parts import Part
 from untriad.fitting.result import POORLY_COVERED, Estimate
 from untriad.fitting.settings import Settings
 
+_CLEAR = 4.0  # standard errors
 
-def cautions(estimate: Estimate, fitted: float, part: Part, settings: Settings) -> Iterator[str]:
-    """`fitted` is the value before it was held to the range that the rewards allow."""
+
+def cautions(estimate: Estimate, fitted: float, logged: float, part: Part, settings: Settings) -> Iterator[str]:
+    """`fitted` is the value before it was held to the range that the rewards allow.
+
+    `logged` is the logged policy's value as the same features see it.
+    """
     task, source = part.task, part.source
     if estimate.status == "diverged":
         cure = "Try other features, or leave the algorithm's settings at auto."
@@ -26,6 +31,12 @@ def cautions(estimate: Estimate, fitted: float, part: Part, settings: Settings) 
     if abs(fitted - estimate.value) > 1e-6 * max(map(abs, task.bounds)):
         yield "The fit left the range that the rewards allow, so the value is the end of that range. Distrust it."
     yield from source.log.warnings
+    width = estimate.interval[1] - estimate.interval[0]
+    if source.share == 1 and abs(logged - estimate.logged_value) > max(width / 2, _CLEAR * task.observed_error):
+        yield (
+            f"The fit values the logged policy at {logged:.4g}, but it earned {estimate.logged_value:.4g}. So the "
+            "state or the features miss something, such as the time that is left, and this value may be off as far."
+        )
     if estimate.ridge > 0:
         yield "The ridge draws the value toward that of the logged policy. The interval does not cover that bias."
     if task.spread == 0 and (task.margin == 1 or task.ending == 0 or task.bounds[0] == task.bounds[1]):

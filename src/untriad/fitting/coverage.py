@@ -5,6 +5,7 @@ took it in one of the nearest states.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Coverage:
         self._states = np.zeros((_QUERIES, len(part.source.log.schema.columns)))
         self._policies = np.zeros((_QUERIES, part.shape[1]))
 
-    def add(self, points: Points, policy: Floats, arrivals: Floats) -> None:
+    def add(self, points: Points, policy: Floats, arrivals: np.ndarray) -> None:
         if self._open is not None and self._open[0] is points:
             self._open[2][:] += arrivals
         else:
@@ -82,8 +83,14 @@ class Coverage:
         counts = np.maximum(self._part.mean[-1], 1)
         rates = np.minimum(_REFERENCES * np.maximum(1 / self._part.n_rows, 1 / (len(counts) * counts)), 1)
         states, actions = [], []
-        for piece in self._part.pieces():
-            drawn = self._random.random(len(piece.at)) < rates[piece.actions]
-            states.append(piece.points.states[piece.at[drawn]])
-            actions.append(piece.actions[drawn])
+        rows: Iterator[tuple[Floats, np.ndarray, np.ndarray]]
+        if self._part.source.held:
+            rows = ((piece.points.states, piece.at, piece.actions) for piece in self._part.pieces())
+        else:  # the part is then the whole log, and its pieces would cost a pass of features
+            log = self._part.source.log
+            rows = ((each.states, np.arange(len(each.states)), each.actions) for each in log.chunks())
+        for known, at, taken in rows:
+            drawn = self._random.random(len(at)) < rates[taken]
+            states.append(known[at[drawn]])
+            actions.append(taken[drawn])
         return np.concatenate(states), np.concatenate(actions), rates

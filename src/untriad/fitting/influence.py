@@ -72,8 +72,8 @@ class _Totals:
         self.moves += np.bincount(group, moves, len(self.rows))
         self.omega += _powers(omega)
         self.delta += _powers(delta)
-        self.skew += (moves * moves) @ moves
-        self.hidden += (omega * omega) @ leverage
+        self.skew += float((moves * moves) @ moves)
+        self.hidden += float((omega * omega) @ leverage)
         self.freedom += len(leverage) - leverage.sum()
 
     def interval(self, spread: float, seed: int) -> tuple[float, float, float, Floats]:
@@ -83,8 +83,9 @@ class _Totals:
             return -np.inf, np.inf, np.inf, np.zeros(0)
         noise = (self.delta[0] + spread**2) / (self.freedom + 1)
         # A fit hides the noise of the rows that it leans on: an action seen once has no error at all.
-        shown = len(moves) * moves.var(ddof=1)
-        seen = shown + noise * self.hidden
+        plain = len(moves) * moves.var(ddof=1)
+        seen = plain + noise * self.hidden
+        shown = plain + self.delta[0] / (self.freedom + 1) * self.hidden  # 0 where the log is without noise
         # A few heavy rows may happen to hold no rare reward. The less they say, the more the whole log's noise counts.
         doubt = _DOUBT * rows * _ratio(self.delta[2], self.delta[0] ** 2)
         pooled = _ratio(doubt, doubt + _ratio(self.omega[0] ** 2, self.omega[2]))

@@ -49,7 +49,7 @@ def solve(apply: Map, right: Floats, metric: Map, accuracy: float, rounding: flo
 
 
 def length(vector: Floats, metric: Map) -> float:
-    return float(np.sqrt(max(np.vdot(vector, metric(vector)), 0.0)))
+    return float(np.sqrt(max(float(np.vdot(vector, metric(vector))), 0.0)))
 
 
 def _cycle(apply: Map, right: Floats, metric: Map, goal: float) -> tuple[Floats, Floats]:

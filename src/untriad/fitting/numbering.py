@@ -3,8 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad.problems.tables import Floats
-
 _BITS = 20  # of the table of recent rows
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -15,7 +13,7 @@ class Numbering:
         self._order = np.zeros(0, np.intp)
         self._recent = np.zeros(2**_BITS, np.int32)
 
-    def __call__(self, *columns: Floats) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+    def __call__(self, *columns: np.ndarray) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
         """Each row's number, and the rows that brought the new numbers, in the order of those."""
         keys = _hashes(*columns)
         slots = (keys >> np.uint64(64 - _BITS)).astype(np.intp)
@@ -33,7 +31,7 @@ class Numbering:
         return numbers, missed[first[new]]
 
 
-def _hashes(*tables: Floats) -> NDArray[np.uint64]:
+def _hashes(*tables: np.ndarray) -> NDArray[np.uint64]:
     keys = np.zeros(len(tables[0]), np.uint64)
     for table in tables:
         for column in table.T:

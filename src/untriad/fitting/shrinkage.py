@@ -64,10 +64,13 @@ class Path:
         for amount in _FOR_A_VALUE:
             if amount <= fit.shrinkage or not _possible(other := self[amount]):
                 continue
-            bias = (other.value - fit.part.task.clipped(fit.value)) ** 2
-            if not bias < lowest or (error := bias + variance * (other.leaning / fit.leaning) ** 2) >= lowest:
+            shift = (other.value - fit.part.task.clipped(fit.value)) ** 2
+            if not shift < lowest + variance:
                 break
-            best, lowest = other, error
+            left = variance * (other.leaning / fit.leaning) ** 2
+            # The shift holds the noise that was removed, as well as the bias.
+            if (error := max(shift - (variance - left), 0.0) + left) < lowest:
+                best, lowest = other, error
         return best
 
 

@@ -18,7 +18,7 @@ from untriad.fitting.result import ActionShare, Estimate
 from untriad.fitting.seam import Progress
 from untriad.fitting.settings import Settings
 from untriad.fitting.task import survey
-from untriad.fitting.valuing import Valuation, logged_value
+from untriad.fitting.valuing import Valuation, on_policy_value
 from untriad.logs import Log
 from untriad.policies import Policy
 from untriad.problems.tables import Floats
@@ -72,7 +72,7 @@ class Study:
         if wide and self.solver == "stream":
             some.narrow(min(math.isqrt(_QUICK_BLOCKS // actions), _NARROW))
         self.pilot = Part(some)
-        self.logged = logged_value(self.pilot, settings)
+        self.logged = on_policy_value(self.pilot, settings)
         self.report(0.25)
 
     def report(self, done: float) -> None:
@@ -107,7 +107,7 @@ class Study:
         estimate = Estimate(
             value=task.clipped(found.value),
             interval=(task.clipped(found.low), task.clipped(found.high)),
-            logged_value=self.logged,
+            logged_value=self.logged if task.observed is None else task.observed,
             uncovered=float(np.minimum(found.unsupported.sum(), 1.0)),
             ridge=fit.ridge,
             ridge_reason=reason,
@@ -130,7 +130,9 @@ class Study:
             replicates=np.clip(found.value + found.errors, *task.bounds),
         )
         self.report(1.0)
-        return replace(estimate, cautions=tuple(cautions(estimate, found.value, self.pilot, self.settings)))
+        return replace(
+            estimate, cautions=tuple(cautions(estimate, found.value, self.logged, self.pilot, self.settings))
+        )
 
 
 def _features(log: Log, kind: Any, seed: int) -> tuple[FeatureMap, int | None]:

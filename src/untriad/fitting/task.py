@@ -1,7 +1,7 @@
 """What is being valued, and which values the log's rewards allow."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Task:
     ending: float  # the share of steps that end an episode; 0 for average reward
     spread: float  # the rewards' standard deviation
     observed: float | None  # the logged policy's own value, where the log shows it without a fit
+    observed_error: float = math.inf  # its standard error, if it is a mean of returns
 
     @property
     def margin(self) -> float:
@@ -33,6 +34,7 @@ def survey(log: Log, discount: float, average: bool) -> Task:
     """One pass over the rewards."""
     going, last = [math.inf, -math.inf], [math.inf, -math.inf]
     origin, total, squares, returns, endings, age, longest = None, 0.0, 0.0, 0.0, 0, 0, 1
+    finished, open_return = 0.0, 0.0  # the sum of the episodes' squared returns, and the return of the last so far
     for chunk in log.chunks():
         rewards, rows = chunk.rewards, np.arange(len(chunk.rewards))
         for bounds, some in ((going, rewards[~chunk.terminated]), (last, rewards[chunk.terminated])):
@@ -42,7 +44,12 @@ def survey(log: Log, discount: float, average: bool) -> Task:
         squares += float(np.square(rewards - origin).sum())
         ages = rows - np.maximum.accumulate(np.where(chunk.first, rows, -age))
         paying = np.flatnonzero(rewards)
-        returns += float(rewards[paying] @ discount ** ages[paying])
+        paid = np.bincount(
+            np.cumsum(chunk.first)[paying], rewards[paying] * discount ** ages[paying], 1 + chunk.first.sum()
+        )
+        returns += float(paid.sum())
+        paid = np.append(paid[0] + open_return, paid[1:])
+        finished, open_return = finished + float(paid[:-1] @ paid[:-1]), float(paid[-1])
         age, longest = int(ages[-1]) + 1, max(longest, int(ages.max()) + 1)
         endings += int(chunk.terminated.sum())
     assert origin is not None
@@ -59,5 +66,9 @@ def survey(log: Log, discount: float, average: bool) -> Task:
     low, high = min(going[0] * horizon, last[0]), max(going[1] * horizon, last[1])
     if discount == 1 and math.isfinite(going[0]):  # the last reward comes on top of the others
         low, high = min(low, going[0] * horizon + last[0]), max(high, going[1] * horizon + last[1])
-    observed = returns / log.n_episodes if endings == log.n_episodes else None
-    return Task(discount, False, (float(low), float(high)), endings / log.n_rows, spread, observed)
+    task = Task(discount, False, (float(low), float(high)), endings / log.n_rows, spread, None)
+    if endings < log.n_episodes:
+        return task
+    observed = returns / endings
+    error = math.sqrt(max((finished + open_return**2) / endings - observed**2, 0.0) / endings)
+    return replace(task, observed=observed, observed_error=error)

@@ -78,9 +78,9 @@ def with_ridge(fit_at: Callable[[float], Fit], ridge: float | None) -> tuple[Fit
     return steadied(fit_at) if ridge is None else (fit_at(ridge), "The ridge was given.")
 
 
-def logged_value(part: Part, settings: Settings) -> float:
-    """The mean return or reward. Where episodes were cut off, it takes a fit of the states' values."""
-    if part.task.observed is not None:
+def on_policy_value(part: Part, settings: Settings) -> float:
+    """The logged policy's value as the features see it, from a fit of the states' values."""
+    if part.task.observed is not None and (part.task.average or part.task.margin == 1):  # nothing is bootstrapped
         return part.task.observed
 
     def choice(points: Points) -> Floats:  # any action will do, since all have the state's value
