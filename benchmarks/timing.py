@@ -8,14 +8,14 @@ for _name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(_name, "1")
 
 
-def fastest(*jobs, rounds=7):
+def fastest(*jobs, rounds=7, clock=time.perf_counter):
     """The best time of each job. They take turns, so that a busy spell of the machine hits them all."""
     best = [float("inf")] * len(jobs)
     for _ in range(rounds + 1):
         for index, job in enumerate(jobs):
-            start = time.perf_counter()
+            start = clock()
             job()
-            best[index] = min(best[index], time.perf_counter() - start)
+            best[index] = min(best[index], clock() - start)
     return best
 
 

@@ -75,9 +75,10 @@ def _of_columns(columns: dict[str, np.ndarray], log: Log, name: str) -> Rows:
         if key in loose and f"{key}_1" in loose and f"{key}_1" not in keys:  # as DuckDB renames the second
             raise InputError(f"{name} has two columns named {key!r}.")
     actions = loose["action"].tolist()
-    if empty := [row for row, action in enumerate(actions, 1) if action is None or action != action]:
-        raise InputError(f"{name}, row {empty[0]}: the action is missing.")
     chances = next((loose[key] for key in _PROBABILITY if key in loose and key not in keys), None)
+    for column, cells in (("action", actions), ("probability", [] if chances is None else chances.tolist())):
+        if empty := [row for row, cell in enumerate(cells, 1) if cell is None or cell != cell]:
+            raise InputError(f"{name}, row {empty[0]}: the {column} is missing.")
     return {each: loose[key] for each, key in zip(names, keys, strict=True)}, actions, chances
 
 
