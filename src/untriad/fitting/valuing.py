@@ -48,8 +48,13 @@ class Valuation:
         )
 
 
-def value_of(part: Part, choice: Choice, settings: Settings, logged: float) -> tuple[Valuation, Fit, str]:
-    """Also the fit that gave the value, and the reason for its ridge. `logged` is the logged policy's value."""
+def value_of(
+    part: Part, choice: Choice, settings: Settings, logged: float, folds: int = 1
+) -> tuple[Valuation, Fit, str]:
+    """Also the fit that gave the value, and the reason for its ridge. `logged` is the logged policy's value.
+
+    A value that will be averaged over `folds` has less noise to shrink away.
+    """
     algorithm, bootstrap = settings.evaluator, part.bootstrap(choice)
     amount = shrinkage.SLIGHT if settings.shrinkage is None else settings.shrinkage
     fit, reason = with_ridge(lambda ridge: follow(part, algorithm, choice, bootstrap, amount, ridge), settings.ridge)
@@ -62,7 +67,7 @@ def value_of(part: Part, choice: Choice, settings: Settings, logged: float) -> t
     if (plainer := path.unbiased(plain, found.variance)) is not plain:
         plain, found = plainer, assess(plainer, settings.seed)
     if settings.shrinkage is None:
-        fit = path.best(plain, found.variance)
+        fit = path.best(plain, found.variance / folds)
     slight = path[shrinkage.SLIGHT]
     bias = abs(plain.value - slight.value) if plain.shrinkage > slight.shrinkage and not fault(slight) else 0.0
     # Unsupported decisions count as ordinary ones. They may be as far from ordinary as the supported ones are.

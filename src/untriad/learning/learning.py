@@ -86,6 +86,6 @@ def _held_out(fit: Fit, folds: list[tuple[Part, Part]], study: Study) -> Valuati
         own = improve(seen, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
         if own.status != "converged":
             own, _ = _controlled(seen, replace(settings, ridge=None), fit.shrinkage)
-        values.append(value_of(held_out, greedy_under(seen, own.weights), judging, study.logged)[0])
+        values.append(value_of(held_out, greedy_under(seen, own.weights), judging, study.logged, _FOLDS)[0])
         study.report(0.45 + 0.05 * (done + 1))
     return Valuation.mean(values)
