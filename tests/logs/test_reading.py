@@ -236,3 +236,45 @@ def test_column_vectors():
 def test_an_amount_in_brackets_is_no_list(read):
     with pytest.raises(InputError, match=r"row 1, column 'r': '\(2\)' is not a number"):
         read("a,r\n0,(2)\n0,3\n", one_step=True)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("column", "late"), [("state", 0.5), ("state", 2**40), ("action", 1.5), ("next_state", np.nan), ("episode", 0.4)]
+)
+def test_the_first_rows_do_not_settle_a_column(tmp_path, suffix, column, late):
+    frame = pd.DataFrame({"episode": np.arange(5000), "state": 1, "action": 0, "reward": 2, "next_state": 1, "done": 1})
+    frame[column] = [*frame[column][:-1], late]
+    getattr(frame, f"to_{suffix}")(tmp_path / f"log.{suffix}")
+    log = read_log(tmp_path / f"log.{suffix}")
+    found = sorted(row[:3] for row in transitions(log))
+    assert found == sorted(zip(frame.state, frame.action, frame.reward, strict=True))
+    assert log.n_episodes == 5000
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1,0,high,true", "row 30001, column 'r': 'high' is not a number"),
+        ("1,0,nan,true", "row 30001, column 'r': the reward is missing"),
+        ("1,0,inf,true", "row 30001, column 'r': the number is infinite"),
+        ("1,0,1,maybe", "row 30001, column 'done': 'maybe' is not true or false"),
+        (" ", "line 30002 holds only spaces"),
+    ],
+)
+def test_late_faults_are_named(read, line, message):
+    with pytest.raises(InputError, match=message):
+        read("s,a,r,done\n" + "1,0,0.5,true\n" * 30_000 + line + "\n1,0,0.5,true\n")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("reader", [read_log, read_columns])
+def test_a_line_of_spaces_is_named(tmp_path, reader, end):
+    (tmp_path / "t.csv").write_bytes(end.join([HEADER, LINES[0], "", "  ", *LINES[1:]]).encode())
+    with pytest.raises(InputError, match="line 4 holds only spaces"):
+        reader(tmp_path / "t.csv")
+
+
+def test_columns_kept_as_text(tmp_path):
+    (tmp_path / "t.csv").write_text("Ward,n\n007,007\n7,7\n")
+    np.testing.assert_equal(read_columns(tmp_path / "t.csv", as_text=["ward"]), {"Ward": ["007", "7"], "n": [7, 7]})

@@ -40,7 +40,8 @@ def predict(
     from untriad.logs.cells import read_columns
 
     loaded = untriad.load_model(model)
-    table = read_columns(states)
+    worded = [c.name for c in loaded.schema.columns if any(isinstance(label, str) for label in c.labels or ())]
+    table = read_columns(states, as_text=worded)
     try:
         answer = loaded.tabulate(table, mask)
     except InputError as error:

@@ -81,7 +81,7 @@ def _link_block(
         if "episode" not in cells:
             same &= own
         gap = same & own & _differ(rows, given, following)
-        following = np.where(own[:, None], given, following)
+        following = given if own.all() else np.where(own[:, None], given, following)
     declared = terminated
     # A closing row that holds only a state may carry the flag of the step that led to it.
     closed = same & ~gap & ~_after(acts)
@@ -90,7 +90,7 @@ def _link_block(
     linked = same & ~gap & (closed | ~(terminated | truncated))
     known = own | linked
     arrays = {"states": states, "actions": actions, "rewards": block["reward"][:, 0]}
-    arrays["next_states"] = np.where(known[:, None], following, states)
+    arrays["next_states"] = following if known.all() else np.where(known[:, None], following, states)
 
     if "mask" in block or "next_mask" in block:
         allowed = np.full((len(states), len(rows.actions)), np.nan)
@@ -123,4 +123,8 @@ def _differ(rows: Rows, one: np.ndarray, other: np.ndarray) -> Flags:
     """Measurements may differ by their rounding, as when only one of the two columns was single precision."""
     tolerance = np.array([1e-6 if column.labels is None else 0 for column in rows.schema.columns])
     tolerance[[cells.whole for cells in rows.cells["state"]]] = 0
-    return (abs(one - other) > tolerance * abs(other)).any(axis=1)
+    differ = (one != other).any(axis=1)
+    if tolerance.any():
+        one, other = one[differ], other[differ]
+        differ[differ.copy()] = (abs(one - other) > tolerance * abs(other)).any(axis=1)
+    return differ

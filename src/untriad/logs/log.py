@@ -3,7 +3,7 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -59,6 +59,15 @@ class Store:
             file, dtype, _ = self._arrays[name]
             file.write(np.ascontiguousarray(array, dtype).reshape(-1).data)
         self.n_rows += len(array)
+
+    def adopt(self, other: "Store", names: Iterable[str]) -> None:
+        """Share these arrays of a store with as many rows, without a copy. Its files then close with this one's."""
+        self._arrays |= {name: other._arrays[name] for name in names}
+        self._files.enter_context(other._files.pop_all())
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._arrays)
 
     def blocks(self, rows: int | None = None, *names: str) -> Iterator[dict[str, Any]]:
         """Fresh copies of the arrays in `names`, or of all."""

@@ -83,7 +83,10 @@ def _assemble(rows: Rows, linked: Store, marks: Marks, kept: Flags, counts: Coun
     first = np.append(True, last[:-1])
     masks = _masks_by_state(rows, linked)
     store, read, episodes = Store(), 0, 0
-    for block in linked.blocks():
+    # With no row to leave out, most arrays are final already.
+    final = set() if counts["dropped"] else linked.names - {"actions", "masked", "next_mask"}
+    changing = linked.names - final | (set() if masks is None else {"next_states"})
+    for block in linked.blocks(None, *changing):
         chosen = kept[read : read + len(block["actions"])]
         read += len(chosen)
         if not chosen.all():
@@ -98,7 +101,9 @@ def _assemble(rows: Rows, linked: Store, marks: Marks, kept: Flags, counts: Coun
         block |= {"terminated": terminated[span], "truncated": last[span] & ~terminated[span], "first": first[span]}
         block["episode"] = episodes - 1 + np.cumsum(first[span], dtype=np.int64)
         episodes += int(np.count_nonzero(first[span]))
-        store.append(block)
+        store.append({name: array for name, array in block.items() if name not in final})
+    if final:
+        store.adopt(linked, final)
     return store, episodes
 
 

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from untriad.errors import InputError
 from untriad.logs.tables import Field, Table
@@ -36,6 +37,7 @@ _SEVERAL = {"state", "next_state", "mask", "next_mask", "policy_column"}
 _SEQUENTIAL = {"episode", "time", "terminated", "truncated", "next_mask", "next_state"}
 
 
+@lru_cache(maxsize=2**14)
 def _plain(name: str) -> str:
     return re.sub(r"[^\w']|_", "", name.lower())
 
@@ -148,7 +150,7 @@ def _listing(table: Table) -> str:
     names = [repr(field.name[:60]) for field in table.fields]
     listing = f"Its columns are {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
     if len(names) == 1:
-        return f"{listing} It reads as one column: look for a title, a line of spaces, or a row of another length."
+        return f"{listing} It reads as one column: look for a title, or a row of another length."
     if any(re.fullmatch(r"column\d+|C\d+|[-\d.]+(_\d+)?", field.name) for field in table.fields[1:]):
         return f"{listing} The header must come first: look for a title above it, or a row of another length."
     return listing

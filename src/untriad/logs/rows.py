@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
+import duckdb
 import numpy as np
 
 from untriad.errors import InputError
@@ -11,6 +12,7 @@ from untriad.features import Column, Schema
 from untriad.logs.cells import Cells, absent, flag, long_ids, survey
 from untriad.logs.log import block_rows
 from untriad.logs.ordering import put_in_order
+from untriad.logs.presuming import FLAGS, presume
 from untriad.logs.roles import inverted, option
 from untriad.logs.tables import MAX_COLUMNS, Field, Table
 
@@ -24,23 +26,15 @@ class Rows:
 
     def __init__(self, table: Table, roles: dict[str, list[Field]]) -> None:
         self.table = table
-        self.warnings: list[str] = []
         fields = {role: [part for field in given for part in table.spread(field)] for role, given in roles.items()}
         self._check_widths(roles, fields)
-        surveyed = iter(survey(table, [field for parts in fields.values() for field in parts]))
-        self.cells = {role: [next(surveyed) for _ in parts] for role, parts in fields.items()}
-        self._readings: dict[str, str] = {}
-        self._labels: dict[str, np.ndarray] = {}  # of the columns that hold whole-number ids
-        self._codes: dict[str, str] = {}  # SQL for the columns that hold text
-
-        kinds = self._read_states()
-        action_kind = self._read_decisions()
-        selected = ", ".join(f"{sql} AS {name}" for name, sql in self._readings.items())
-        filled = " OR ".join(f"{name} IS NOT NULL" for name in self._readings if name != "idle")
-        filled = "true" if self.cells["reward"][0].full else filled
-        table.connection.execute(
-            f"CREATE TABLE steps AS FROM (SELECT place::UINTEGER AS place, {selected} FROM source) WHERE {filled}"
-        )
+        presumed = presume(table, fields)
+        try:
+            kinds, action_kind = self._load(fields, presumed)
+        except (duckdb.InvalidInputException, InputError):
+            if not presumed:
+                raise
+            kinds, action_kind = self._load(fields, {})  # the first rows misled, or the fault needs its exact name
         self.count, acted = table.one("SELECT count(*), count_if(NOT idle) FROM steps")
         if not acted:
             raise InputError(f"{table.name} is empty: no row has an action and a reward.")
@@ -49,6 +43,32 @@ class Rows:
         self.schema = Schema(tuple(columns) or (Column("state", (0,)),))
         self.actions = self._find_actions(action_kind)
         self.boundary = put_in_order(table, self.cells, self.warnings)
+
+    def _load(self, fields: dict[str, list[Field]], presumed: dict[tuple[str, int], Cells]) -> tuple[list[str], str]:
+        """Make `steps`, or raise at a row that is not as presumed. Gives the kinds of the states and the action."""
+        rest = {
+            (role, i): f for role, parts in fields.items() for i, f in enumerate(parts) if (role, i) not in presumed
+        }
+        found = presumed | dict(zip(rest, survey(self.table, list(rest.values())), strict=True))
+        self.cells = {role: [found[role, i] for i in range(len(parts))] for role, parts in fields.items()}
+        self.warnings: list[str] = []
+        self._readings: dict[str, str] = {}
+        self._labels: dict[str, np.ndarray] = {}  # of the columns that hold whole-number ids
+        self._codes: dict[str, str] = {}  # SQL for the columns that hold text
+        kinds = self._read_states(), self._read_decisions()
+
+        parsed = ", ".join(("*", *(cells.parsed for cells in presumed.values())))
+        proof = " AND ".join(("true", *(cells.proof for cells in presumed.values())))
+        place = f"CASE WHEN {proof} THEN place::UINTEGER ELSE error('a row is unlike the first ones') END"
+        selected = ", ".join(f"{sql} AS {name}" for name, sql in self._readings.items())
+        filled = " OR ".join(f"{name} IS NOT NULL" for name in self._readings if name != "idle")
+        # A presumed column must be checked in every row, and leaves none empty.
+        filled = "true" if presumed or self.cells["reward"][0].full else filled
+        self.table.connection.execute(
+            f"CREATE TABLE steps AS FROM (SELECT {place} AS place, {selected} FROM (SELECT {parsed} FROM source)) "
+            f"WHERE {filled}"
+        )
+        return kinds
 
     def _check_widths(self, roles: dict[str, list[Field]], fields: dict[str, list[Field]]) -> None:
         name = self.table.name
@@ -107,7 +127,7 @@ class Rows:
         # A row that holds only a state. "none" can be a real action, whose reward can be 0.
         nothing = f"CASE WHEN {flag(reward)} IS NULL THEN {absent(action.field)} ELSE {flag(reward)} = 0 AND "
         self._readings["idle"] = "false" if action.full else f"{nothing}{self._readings['action_0']} IS NULL END"
-        for role in ("terminated", "truncated", "mask", "next_mask"):
+        for role in FLAGS:
             for i, cells in enumerate(self.cells.get(role, ())):
                 if cells.words > cells.flags:
                     self._refuse_words(cells, flag(cells), "true or false")
@@ -135,17 +155,21 @@ class Rows:
         checks: list[tuple[str, str, str]] = []
         for role, group in self.cells.items():
             for i, cells in enumerate(group):
+                if cells.proof and role not in FLAGS:
+                    continue
                 name, column, what = f"{role}_{i}", cells.field.name, role.removesuffix("_column")
                 if role in ("state", "episode"):
                     checks.append((f"{name} IS NULL", column, f"the {what} is missing."))
                 elif role in ("action", "reward", "time", "mask", "policy_column"):
                     checks.append((f"{name} IS NULL AND NOT idle", column, f"the {what} is missing."))
-                if role in ("terminated", "truncated", "mask", "next_mask"):
+                if role in FLAGS:
                     checks.append((f"{name} NOT IN (0, 1)", column, "it must be true or false, or 1 or 0."))
                 elif (
                     role in ("state", "next_state", "reward") and not cells.whole and self._readings[name] != cells.text
                 ):
                     checks.append((f"isinf({name})", column, "the number is infinite."))
+        if not checks:
+            return
         places = self.table.one(
             f"SELECT {', '.join(f'min(CASE WHEN {c[0]} THEN place END)' for c in checks)} FROM steps"
         )
@@ -235,7 +259,7 @@ class Rows:
             block = {key: np.asarray(found[key]) for key in ("place", "idle", "boundary")}
             for role in self.cells.keys() - {"time", "episode"}:
                 columns = [self._numbers(f"{role}_{i}", found) for i in range(len(self.cells[role]))]
-                block[role] = np.array(columns).T
+                block[role] = np.array(columns).T if len(columns) > 1 else columns[0][:, None]
             block.setdefault("state", np.zeros((len(block["place"]), 1)))
             if "terminated" in block and inverted(self.cells["terminated"][0].field):
                 block["terminated"] = 1 - block["terminated"]
@@ -247,8 +271,12 @@ class Rows:
         values, missing = np.ma.getdata(found[name]), np.ma.getmaskarray(found[name])
         if name in self._labels:
             labels = self._labels[name]
-            places = np.minimum(np.searchsorted(labels, values), len(labels) - 1)
-            values = np.where(labels[places] == values, places, -1)
+            if labels.dtype.kind == "i" and int(labels[-1]) - int(labels[0]) == len(labels) - 1:  # no search is needed
+                known = (values >= labels[0]) & (values <= labels[-1]) & (values == np.trunc(values))
+                values = np.where(known, values - labels[0], -1)
+            else:
+                places = np.minimum(np.searchsorted(labels, values), len(labels) - 1)
+                values = np.where(labels[places] == values, places, -1)
         return (np.where(missing, np.nan, values) if missing.any() else values).astype(np.float64, copy=False)
 
     def _probabilities(self, given: np.ndarray, block: dict[str, np.ndarray]) -> np.ndarray:

@@ -21,8 +21,9 @@ _SETTINGS: dict[str, Any] = {
     "memory_limit": "400MB",
     "threads": min(4, os.cpu_count() or 1),  # each thread needs its own buffers within the memory limit
 }
-_SMALL = 2**23  # bytes of text that are parsed once and kept; a larger file is scanned anew for each query
+_SMALL = 2**20  # bytes of text that are parsed once and kept; a larger file is scanned anew for each query
 _MOST_TITLE_ROWS = 10
+_SPACES = "Cannot read {}: line {} holds only spaces. Delete it, or leave it empty."
 _PARQUET, _JSON, _TEXT = {".parquet", ".pq"}, {".json", ".jsonl", ".ndjson"}, {".csv", ".tsv", ".txt"}
 
 
@@ -124,6 +125,8 @@ def open_table(source: Any, name: str = "the table") -> Iterator[Table]:
                 connection.register("given", _frame(source, name))
                 yield Table(connection, name, decimal_commas=False)
     except duckdb.Error as error:
+        if spaces := re.search(r"Error on Line: (\d+)\nOriginal Line:[ \t]{2,}\r?\n", str(error)):
+            raise InputError(_SPACES.format(name, spaces[1])) from None
         cause = re.split(r"\n\s*(?:Possible|The search space|LINE \d)|\n\n", str(error))[0]
         if "sniffing" in cause:
             cause = "it is not a regular table. Look for mixed line ends, an unclosed quote or rows of unequal length."
@@ -165,24 +168,45 @@ def _attach_files(connection: duckdb.DuckDBPyConnection, name: str) -> bool:
     else:
         # All text: types guessed from the first rows would round a later 0.5 to a whole number.
         dialect = "header = true, all_varchar = true, comment = ''"
-        separator, skip = _sniff(connection, paths[0], dialect)
-        reader, commas = f"read_csv({arguments}, {dialect}{skip})", separator != ","
+        separator, skip, layout = _sniff(connection, paths[0], dialect, name)
+        # Given its layout, a file is not sniffed again by every query. The parts of a folder may each have their own.
+        options = layout if len(files) == 1 and not partitioned else skip
+        reader, commas = f"read_csv({arguments}, {dialect}{options})", separator != ","
     kept = size < _SMALL and suffix not in _PARQUET
     connection.execute(f"CREATE {'TABLE' if kept else 'VIEW'} given AS FROM {reader}")
     return commas
 
 
-def _sniff(connection: duckdb.DuckDBPyConnection, path: str, dialect: str) -> tuple[str, str]:
-    """The separator, and an option that skips title rows which a spreadsheet has padded to the table's width."""
-    sniffed = connection.execute(f"SELECT Delimiter, SkipRows, Columns FROM sniff_csv({path}, {dialect})").fetchall()
-    separator, skipped, columns = sniffed[0]
+def _sniff(connection: duckdb.DuckDBPyConnection, path: str, dialect: str, name: str) -> tuple[str, str, str]:
+    """The separator, options that skip title rows which a spreadsheet has padded, and options for the whole layout."""
+    query = "SELECT Delimiter, Quote, Escape, NewLineDelimiter, SkipRows, Columns FROM sniff_csv({}, {})"
+    separator, *marks, skipped, columns = connection.execute(query.format(path, dialect)).fetchall()[0]
+    if len(columns) == 1 and re.search(r"[,;\t|]", columns[0]["name"]):
+        _refuse_spaces(connection, path, name)
+    skip = ""
     if len(columns) > 1 and all(column["name"].startswith("column") for column in columns[1:]):  # maybe unnamed
         for count in range(skipped, skipped + _MOST_TITLE_ROWS):
-            skip = f", skip = {count}, delim = {literal(separator)}"
-            query = f"FROM read_csv({path}, {dialect.replace('header = true', 'header = false')}{skip}) LIMIT 1"
-            if any(any(row[1:]) for row in connection.execute(query).fetchall()):
-                return separator, skip
-    return separator, ""
+            tried = f", skip = {count}, delim = {literal(separator)}"
+            first = f"FROM read_csv({path}, {dialect.replace('header = true', 'header = false')}{tried}) LIMIT 1"
+            if any(any(row[1:]) for row in connection.execute(first).fetchall()):
+                skip = tried
+                _, *marks, skipped, columns = connection.execute(query.format(path, dialect + skip)).fetchall()[0]
+                break
+    quote, escape, line_end = (literal(mark.replace("(empty)", "")) for mark in marks)
+    types = ", ".join(f"{literal(column['name'])}: 'VARCHAR'" for column in columns)
+    layout = (
+        f", auto_detect = false, delim = {literal(separator)}, quote = {quote}, escape = {escape}, "
+        f"new_line = {line_end}, skip = {skipped}, columns = {{{types}}}"
+    )
+    return separator, skip, layout
+
+
+def _refuse_spaces(connection: duckdb.DuckDBPyConnection, path: str, name: str) -> None:
+    """DuckDB takes a line of spaces for a row of one cell, and then the whole table for one column."""
+    lines = f"read_csv({path}, auto_detect = false, delim = '', quote = '', columns = {{'line': 'VARCHAR'}})"
+    numbered = f"SELECT line, row_number() OVER () AS place FROM {lines}"
+    if found := connection.execute(rf"SELECT place FROM ({numbered}) WHERE line ~ '\s+' LIMIT 1").fetchall():
+        raise InputError(_SPACES.format(name, found[0][0]))
 
 
 def _parts(folder: Path, name: str) -> list[Path]:

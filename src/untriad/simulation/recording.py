@@ -1,6 +1,10 @@
 """Making a log from a finite problem, with the sampler that the engine uses."""
 
+import dataclasses
+import glob
 import os
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +27,7 @@ from untriad.problems.tables import dense_table
 from untriad.simulation.sampling import build_chain
 
 MAX_CELLS = 500_000_000
-_BLOCK = 2**18
+_BLOCK_CELLS = 2**22
 _ROW = np.dtype(
     [(name, np.int32) for name in ("episode", "step", "state", "action")]
     + [("reward", float), ("next_state", np.int32), ("terminated", bool), ("truncated", bool)],
@@ -65,36 +69,55 @@ def write_log(
         ending = reachable(under(problem.behavior, problem.transitions).T.tocsr(), problem.terminal)
         if (problem.visitable(problem.behavior) & ~ending).any():
             raise InputError(f"An episode of {problem.name} may never end. Give steps, or a time_limit.")
-    columns = _sample(
+    blocks = _sample(
         problem,
         most if episodes is None else whole("episodes", episodes, high=most),
         most if steps is None else whole("steps", steps, high=most),
         most if time_limit is None else whole("time_limit", time_limit),
         whole("seed", seed, 0),
+        max(1, _BLOCK_CELLS // width),
     )
-    if steps is None and len(columns["step"]) == most:
-        raise InputError(f"These episodes pass the limit of {most:,} steps. Ask for fewer, or give a time_limit.")
-    if measurements is not None:
-        for name in ("state", "next_state"):
-            columns[name] = measurements.T.take(columns[name], axis=-1).T
-    columns = flat_arrays(columns, "the log")
-    if path is not None:
-        _save(columns, Path(path))
-    del columns["step"]  # the rows are in order already
-    return read_log(columns)
+    with tempfile.TemporaryDirectory(prefix="untriad-") as folder:
+        with connect() as connection:
+            parts, count = [], 0
+            for rows in blocks:
+                count += len(rows)
+                parts.append(Path(folder, f"{count}.parquet"))
+                connection.register("steps", _columns(rows, measurements))
+                _copy(connection, "steps", parts[-1], "parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0")
+            if steps is None and count == most:
+                raise InputError(
+                    f"These episodes pass the limit of {most:,} steps. Ask for fewer, or give a time_limit."
+                )
+            if path is not None:
+                form = next(form for suffix, form in _FORMATS.items() if os.fspath(path).lower().endswith(suffix))
+                files = ", ".join(literal(glob.escape(str(part))) for part in parts)
+                with replacing(Path(path)) as scratch:
+                    _copy(connection, f"(FROM read_parquet([{files}], hive_partitioning = false))", scratch, form)
+        return dataclasses.replace(read_log(folder, time="none"), name="the log")  # the rows are in order already
 
 
-def _sample(problem: Problem, episodes: int, steps: int, time_limit: int, seed: int) -> dict[str, np.ndarray]:
+def _sample(problem: Problem, episodes: int, steps: int, time_limit: int, seed: int, size: int) -> Iterator[np.ndarray]:
+    """The rows, `size` at a time."""
     chain = problem.cached("log chain", lambda: build_chain(problem, QEvaluation()))
     run = np.zeros(1, RUN)
     run["random"] = stream_of(seed)
-    parts, finished = [], np.zeros(1, np.int64)
+    finished = np.zeros(1, np.int64)
     while steps and finished[0] < episodes:
-        rows = np.empty(min(steps, _BLOCK), _ROW)
-        parts.append(rows[: _follow(run, chain, rows, finished, episodes, time_limit)])
-        steps -= len(parts[-1])
-    parts[-1]["truncated"][-1] = not parts[-1]["terminated"][-1]
-    return {name: np.concatenate([part[name] for part in parts]) for name in _ROW.names or ()}
+        rows = np.empty(min(steps, size), _ROW)
+        rows = rows[: _follow(run, chain, rows, finished, episodes, time_limit)]
+        steps -= len(rows)
+        if not steps:
+            rows["truncated"][-1] = not rows["terminated"][-1]
+        yield rows
+
+
+def _columns(rows: np.ndarray, measurements: Any) -> dict[str, np.ndarray]:
+    columns = {name: rows[name] for name in _ROW.names or ()}
+    if measurements is not None:
+        for name in ("state", "next_state"):
+            columns[name] = measurements.T.take(columns[name], axis=-1).T
+    return flat_arrays(columns, "the log")
 
 
 @lazily
@@ -117,11 +140,8 @@ def _follow(runs: Any, chain: Chain, rows: Any, finished: Any, episodes: int, ti
     return len(rows)
 
 
-def _save(columns: dict[str, np.ndarray], path: Path) -> None:
-    form = next(form for suffix, form in _FORMATS.items() if path.name.lower().endswith(suffix))
-    with replacing(path) as scratch, connect() as connection:
-        connection.register("steps", columns)
-        try:
-            connection.execute(f"COPY steps TO {literal(str(scratch.absolute()))} (FORMAT {form})")
-        except duckdb.IOException as error:
-            raise OSError(str(error)) from None
+def _copy(connection: duckdb.DuckDBPyConnection, rows: str, path: Path, form: str) -> None:
+    try:
+        connection.execute(f"COPY {rows} TO {literal(str(path.absolute()))} (FORMAT {form})")
+    except duckdb.IOException as error:
+        raise OSError(str(error)) from None
