@@ -1,19 +1,22 @@
 """The learner for your own loop."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array, issparse, vstack
 
 from untriad.algorithms import Algorithm, make_algorithm
+from untriad.compiling import compiled
 from untriad.engine import dense, sparse
 from untriad.engine.batch import Batch, Scales, configure
 from untriad.engine.state import TARGET, Floats
 from untriad.engine.status import judge, ridge_reason, settings_used
 from untriad.engine.stream import empty_stream
 from untriad.errors import InputError, number, whole
+from untriad.learner import lookup, saving
 from untriad.learner.slot import Slot
 from untriad.learner.transitions import Transitions
 
@@ -126,6 +129,45 @@ class Learner:
         if run["steps"] == steps:
             run["stopped"] = False
         return bool(run["steps"] > steps)
+
+    def target_values(self, indices: NDArray[np.int32], values: Floats) -> Floats:
+        """xᵀθ for each of A rows, in O(non-zeros). Row a has `values[a]` at `indices[a]`; both arrays are A×k."""
+        batch, out = self._batch, np.empty(len(indices))
+        batch.use(sparse)
+        b, c = batch.runs["b"].item(), batch.runs["c"].item()
+        if not (
+            indices.ndim == values.ndim == 2
+            and indices.dtype.kind in "iu"
+            and compiled(lookup.target_values)(batch.memory.vectors, self.n_features, b, c, indices, values, out)
+        ):
+            raise InputError(f"indices and values must both be A×k, with indices from 0 to {self.n_features - 1}.")
+        return out
+
+    def arrays(self) -> saving.Arrays:
+        """All that has been learned, as plain arrays for `restore`."""
+        probes = vstack([csr_array((0, self.n_features)), *map(csr_array, self._probes)]).tocoo()
+        return saving.to_arrays(self._batch) | {
+            "probe_counts": np.array([each.shape[0] for each in self._probes], np.int64),
+            "probe_places": np.column_stack(probes.coords).astype(np.int64),
+            "probe_values": probes.data,
+            "next_probe": np.array(self._next_probe, np.int64),
+        }
+
+    def restore(self, arrays: Mapping[str, Any]) -> None:
+        """Continue from the `arrays` of a learner that was made with the same arguments: exactly, on sparse rows."""
+        counts = saving.saved(arrays, "probe_counts", np.empty(0, np.int64), any_length=True)
+        places = saving.saved(arrays, "probe_places", np.empty((0, 2), np.int64), any_length=True)
+        values = saving.saved(arrays, "probe_values", np.empty(len(places)))
+        next_probe = int(saving.saved(arrays, "next_probe", np.int64(0)))
+        if len(counts) > _PROBES or not ((counts > 0) & (counts <= 2 * _PROBES)).all():
+            raise InputError("The saved learner is damaged: its counts of sample rows are out of range.")
+        if not ((places >= 0) & (places < (counts.sum(), self.n_features))).all():
+            raise InputError("The saved learner is damaged: a sample row has an index out of range.")
+        probes = csr_array((values, tuple(places.T)), shape=(counts.sum(), self.n_features))
+        saving.from_arrays(self._batch, arrays)
+        ends = counts.cumsum()
+        self._probes = deque((probes[start:end] for start, end in zip(ends - counts, ends, strict=True)), _PROBES)
+        self._next_probe = next_probe
 
     @property
     def steps(self) -> int:

@@ -1,0 +1,199 @@
+"""The learning half of `train`: it sees encoded states, chooses actions, and learns from what follows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from untriad.algorithms import Algorithm, make_algorithm
+from untriad.errors import InputError, whole
+from untriad.features import Schema
+from untriad.features.schema import Floats
+from untriad.learner import Learner
+from untriad.learner.saving import Arrays, saved
+from untriad.model import Model
+from untriad.training.exploration import Explorer
+from untriad.training.pairs import Pairs, PairTable, choose_features
+
+Handle = tuple[NDArray[np.int32], Floats, Floats]  # the A×k indices and values of a state's rows, and the state
+Mask = NDArray[Any] | None
+
+_BUFFER = 128  # transitions in one update
+
+
+class Agent:
+    """A `Learner` with features and exploration. Several environments may interleave their calls.
+
+    `sample` holds the encoded states of a warm-up, and `bounds` the (low, high) of the numeric columns. `steps` is the
+    planned length of the run. `features` is a kind, a fitted map, a function, or a table of x(s, a), S×A×d or S·A
+    sparse rows, which may come with `initial_weights`. `policy` gives an encoded state's action probabilities, and is
+    for algorithms that evaluate.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        n_actions: int,
+        *,
+        sample: Floats | None = None,
+        bounds: Any = None,
+        steps: int,
+        algorithm: Algorithm | str = "q-learning",
+        discount: float | None = 0.99,
+        features: Any = "auto",
+        initial_weights: ArrayLike | None = None,
+        policy: Callable[[Floats], ArrayLike] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.algorithm, self.n_actions = make_algorithm(algorithm), whole("The number of actions", n_actions)
+        if self.algorithm.state_values:
+            raise InputError(f"{self.algorithm.name} learns state values, but training needs action values.")
+        if self.algorithm.control != (policy is None):
+            raise InputError(
+                f"{self.algorithm.name} " + ("learns its own policy: give none." if policy else "needs a policy.")
+            )
+        self._pairs = (
+            PairTable(features, schema, n_actions)
+            if isinstance(features, np.ndarray) or sparse.issparse(features)
+            else Pairs(choose_features(features, schema, sample, bounds, seed), n_actions)
+        )
+        self.features, self._policy = self._pairs.features, policy
+        self._learner = Learner(self.algorithm, self._pairs.size, discount, initial_weights=initial_weights, seed=seed)
+        self._explorer = Explorer(self.algorithm, whole("steps", steps), seed)
+        self._pending: list[tuple[Handle, int, float, Handle, bool, bool, Mask]] = []
+
+    def see(self, state: ArrayLike) -> Handle:
+        """The features of an encoded state, for `act` and `learn`."""
+        state = np.array(state, float)
+        indices, values = self._pairs.rows(state)
+        return indices, values, state
+
+    def act(self, handle: Handle, mask: Mask = None) -> int:
+        """The index of an allowed action: mostly the best under the target weights."""
+        if self._policy is not None:
+            return self._explorer.follow(self._chances(handle, mask), mask)
+        return self._explorer.choose(self._learner.target_values(handle[0], handle[1]).tolist(), mask)
+
+    def learn(
+        self,
+        handle: Handle,
+        action: int,
+        reward: float,
+        next_handle: Handle,
+        terminated: bool,
+        truncated: bool,
+        next_mask: Mask = None,
+    ) -> None:
+        """Learn from a transition, at the latest after a few more."""
+        mask = None if next_mask is None else np.array(next_mask, bool)
+        self._pending.append((handle, action, reward, next_handle, terminated, truncated, mask))
+        if len(self._pending) >= _BUFFER:
+            self._update()
+
+    def _update(self) -> None:
+        pending, self._pending = self._pending, []
+        handles, actions, rewards, nexts, terminated, truncated, masks = zip(*pending, strict=True)
+        x = self._matrix(
+            [h[0][a : a + 1] for h, a in zip(handles, actions)], [h[1][a : a + 1] for h, a in zip(handles, actions)]
+        )
+        ended, allowed = np.array(terminated, bool), self._allowed(masks)
+        if self._policy is None:
+            next_x = self._matrix([h[0] for h in nexts], [h[1] for h in nexts])
+        else:
+            if allowed is not None:
+                ended |= ~allowed.any(axis=1)
+            chances = [np.zeros(self.n_actions) if e else self._chances(h, m) for h, m, e in zip(nexts, masks, ended)]
+            values = [(h[1] * p[:, None]).reshape(1, -1) for h, p in zip(nexts, chances)]
+            next_x, allowed = self._matrix([h[0].reshape(1, -1) for h in nexts], values), None
+        self._learner.update(
+            x, np.array(rewards, float), next_x, terminated=ended, truncated=np.array(truncated, bool), mask=allowed
+        )
+
+    def _matrix(self, indices: list[Any], values: list[Any]) -> sparse.csr_array:
+        lengths = np.repeat([each.shape[1] for each in indices], len(indices[0]))
+        parts = np.concatenate(values, axis=None), np.concatenate(indices, axis=None), np.append(0, lengths.cumsum())
+        return sparse.csr_array(parts, shape=(len(lengths), self._pairs.size))
+
+    def _allowed(self, masks: Sequence[Mask]) -> NDArray[np.bool_] | None:
+        if all(mask is None for mask in masks):
+            return None
+        return np.array([np.ones(self.n_actions, bool) if mask is None else mask for mask in masks])
+
+    def _chances(self, handle: Handle, mask: Mask) -> Floats:
+        assert self._policy is not None
+        chances = np.asarray(self._policy(handle[2]), float)
+        if chances.shape != (self.n_actions,) or not (chances.min() >= 0 and abs(chances.sum() - 1) < 1e-5):
+            raise InputError(f"The policy must give {self.n_actions} probabilities that sum to 1, not {chances}.")
+        if mask is not None:
+            chances = chances * np.asarray(mask, bool)
+            if not chances.any():
+                raise InputError("The policy takes only actions that the mask forbids.")
+        return chances / chances.sum()
+
+    def model(self, actions: Sequence[Any]) -> Model:
+        """The answer so far. Asking for it does not change the run."""
+        weights = np.nan_to_num(self._pairs.columns(self._learner.weights))
+        return Model(self.features, tuple(actions), weights)
+
+    @property
+    def status(self) -> str:
+        return self._learner.status
+
+    @property
+    def ridge(self) -> float:
+        return self._learner.ridge
+
+    @property
+    def ridge_reason(self) -> str:
+        return self._learner.ridge_reason
+
+    @property
+    def reward_rate(self) -> float | None:
+        return self._learner.reward_rate
+
+    def arrays(self) -> Arrays:
+        """All that has changed since the agent was made. The feature map is not among it: the model holds that."""
+        width = len(self.features.schema.columns)
+        handles, actions, rewards, nexts, terminated, truncated, masks = (
+            list(zip(*self._pending, strict=True)) or [()] * 7
+        )
+        allowed = self._allowed(masks)
+        return {f"learner.{name}": array for name, array in self._learner.arrays().items()} | {
+            "acted": np.array(self._explorer.acted, np.int64),
+            "states": np.array([h[2] for h in handles]).reshape(-1, width),
+            "next_states": np.array([h[2] for h in nexts]).reshape(-1, width),
+            "actions": np.array(actions, np.int64),
+            "rewards": np.array(rewards, float),
+            "terminated": np.array(terminated, bool),
+            "truncated": np.array(truncated, bool),
+            "next_masks": np.ones((len(masks), self.n_actions), bool) if allowed is None else allowed,
+        }
+
+    @staticmethod
+    def restore(arrays: Mapping[str, Any], schema: Schema, n_actions: int, **settings: Any) -> "Agent":
+        """The agent that gave these `arrays`, from the arguments that it was made with.
+
+        Give `features=model.features` (or the table of x(s, a) again); `sample` and `bounds` are then not needed.
+        """
+        agent = Agent(schema, n_actions, **settings)
+        agent._learner.restore(
+            {name.removeprefix("learner."): arrays[name] for name in arrays if name.startswith("learner.")}
+        )
+        agent._explorer.acted = whole("The saved count of actions", int(saved(arrays, "acted", np.int64(0))), low=0)
+        actions = saved(arrays, "actions", np.empty(0, np.int64), any_length=True)
+        if len(actions) > _BUFFER or not ((actions >= 0) & (actions < n_actions)).all():
+            raise InputError("The saved agent is damaged: its last actions are out of range.")
+        states, flags = np.empty((len(actions), len(schema.columns))), np.empty(len(actions), bool)
+        columns = (
+            map(agent.see, saved(arrays, "states", states)),
+            actions.tolist(),
+            saved(arrays, "rewards", np.empty(len(actions))),
+            map(agent.see, saved(arrays, "next_states", states)),
+            saved(arrays, "terminated", flags),
+            saved(arrays, "truncated", flags),
+            saved(arrays, "next_masks", np.empty((len(actions), n_actions), bool)),
+        )
+        agent._pending = list(zip(*columns, strict=True))
+        return agent
