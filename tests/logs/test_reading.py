@@ -278,3 +278,14 @@ def test_a_line_of_spaces_is_named(tmp_path, reader, end):
 def test_columns_kept_as_text(tmp_path):
     (tmp_path / "t.csv").write_text("Ward,n\n007,007\n7,7\n")
     np.testing.assert_equal(read_columns(tmp_path / "t.csv", as_text=["ward"]), {"Ward": ["007", "7"], "n": [7, 7]})
+
+
+def test_a_late_quoted_label(read):
+    log = read("a,r\n" + "go,1\n" * 30_000 + '"go",1\n"say ""no"", wait",1\n', one_step=True)
+    assert log.actions == ("go", 'say "no", wait')
+
+
+def test_single_precision_is_read_exactly():
+    values = np.array([0.1, 0.7], np.float32)
+    log = read_log(state=values, action=values, reward=values, policy_column=values, one_step=True)
+    assert transitions(log) == [(x, x, x, None, i) for i, x in enumerate(values.tolist())]

@@ -121,10 +121,8 @@ def _link_block(
 
 def _differ(rows: Rows, one: np.ndarray, other: np.ndarray) -> Flags:
     """Measurements may differ by their rounding, as when only one of the two columns was single precision."""
-    tolerance = np.array([1e-6 if column.labels is None else 0 for column in rows.schema.columns])
-    tolerance[[cells.whole for cells in rows.cells["state"]]] = 0
-    differ = (one != other).any(axis=1)
-    if tolerance.any():
-        one, other = one[differ], other[differ]
-        differ[differ.copy()] = (abs(one - other) > tolerance * abs(other)).any(axis=1)
+    differ = np.zeros(len(one), bool)
+    for i, (a, b) in enumerate(zip(one.T, other.T, strict=True)):  # a column at a time stays in the cache
+        exact = rows.schema.columns[i].labels is not None or rows.cells["state"][i].whole
+        differ |= a != b if exact else abs(a - b) > 1e-6 * abs(b)
     return differ

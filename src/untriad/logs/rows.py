@@ -60,7 +60,9 @@ class Rows:
         parsed = ", ".join(("*", *(cells.parsed for cells in presumed.values())))
         proof = " AND ".join(("true", *(cells.proof for cells in presumed.values())))
         place = f"CASE WHEN {proof} THEN place::UINTEGER ELSE error('a row is unlike the first ones') END"
-        selected = ", ".join(f"{sql} AS {name}" for name, sql in self._readings.items())
+        # Single precision stays so, which halves what a large log spills.
+        singles = {c.number: c.field.sql for c in found.values() if c.field.type == "FLOAT" and c.full}
+        selected = ", ".join(f"{singles.get(sql, sql)} AS {name}" for name, sql in self._readings.items())
         filled = " OR ".join(f"{name} IS NOT NULL" for name in self._readings if name != "idle")
         # A presumed column must be checked in every row, and leaves none empty.
         filled = "true" if presumed or self.cells["reward"][0].full else filled

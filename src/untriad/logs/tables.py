@@ -23,6 +23,7 @@ _SETTINGS: dict[str, Any] = {
 }
 _SMALL = 2**20  # bytes of text that are parsed once and kept; a larger file is scanned anew for each query
 _MOST_TITLE_ROWS = 10
+_SNIFFED_ROWS = 4096
 _SPACES = "Cannot read {}: line {} holds only spaces. Delete it, or leave it empty."
 _PARQUET, _JSON, _TEXT = {".parquet", ".pq"}, {".json", ".jsonl", ".ndjson"}, {".csv", ".tsv", ".txt"}
 
@@ -180,6 +181,7 @@ def _attach_files(connection: duckdb.DuckDBPyConnection, name: str) -> bool:
 def _sniff(connection: duckdb.DuckDBPyConnection, path: str, dialect: str, name: str) -> tuple[str, str, str]:
     """The separator, options that skip title rows which a spreadsheet has padded, and options for the whole layout."""
     query = "SELECT Delimiter, Quote, Escape, NewLineDelimiter, SkipRows, Columns FROM sniff_csv({}, {})"
+    dialect += f", sample_size = {_SNIFFED_ROWS}"
     separator, *marks, skipped, columns = connection.execute(query.format(path, dialect)).fetchall()[0]
     if len(columns) == 1 and re.search(r"[,;\t|]", columns[0]["name"]):
         _refuse_spaces(connection, path, name)
@@ -192,7 +194,10 @@ def _sniff(connection: duckdb.DuckDBPyConnection, path: str, dialect: str, name:
                 skip = tried
                 _, *marks, skipped, columns = connection.execute(query.format(path, dialect + skip)).fetchall()[0]
                 break
-    quote, escape, line_end = (literal(mark.replace("(empty)", "")) for mark in marks)
+    # A file's first quoted cell may come after the rows that are sniffed.
+    quote, escape, line_end = (mark.replace("(empty)", "") for mark in marks)
+    quote = quote or '"'
+    quote, escape, line_end = map(literal, (quote, escape or quote, line_end))
     types = ", ".join(f"{literal(column['name'])}: 'VARCHAR'" for column in columns)
     layout = (
         f", auto_detect = false, delim = {literal(separator)}, quote = {quote}, escape = {escape}, "
