@@ -4,7 +4,7 @@ from typing import Any
 
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
-from untriad.fitting.pieces import Points
+from untriad.fitting.parts import given
 from untriad.fitting.result import Estimate
 from untriad.fitting.seam import Progress
 from untriad.fitting.settings import checked
@@ -12,7 +12,6 @@ from untriad.fitting.study import Study
 from untriad.fitting.valuing import value_of
 from untriad.logs import Log, read_log
 from untriad.policies import read_policy
-from untriad.problems.tables import Floats
 
 
 def evaluate(
@@ -39,14 +38,9 @@ def evaluate(
     log = log if isinstance(log, Log) else read_log(log)
     chosen = read_policy(policy, log)
     study = Study(log, chosen, features, settings, progress)
-    found, fit, reason = value_of(study.pilot, _given, settings, study.logged)
+    found, fit, reason = value_of(study.pilot, given, settings, study.logged)
     status = fit.status
     if study.solver == "stream":
         _, value, status = study.streamed(fit)
         found = found.moved(value)
     return study.estimate(found, fit, reason, status, chosen.name)
-
-
-def _given(points: Points) -> Floats:
-    assert points.policy is not None
-    return points.policy

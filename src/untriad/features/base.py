@@ -36,6 +36,10 @@ class FeatureMap(ABC):
         """The features of n encoded states: n×p, dense or CSR with sorted indices."""
         return self._transform(checked_states(self.schema, encoded))
 
+    def with_constant(self, encoded: Floats) -> Matrix:
+        """The features, and then a column of ones."""
+        return beside_ones(self.transform(encoded))
+
     def apply(self, encoded: Floats, weights: Floats) -> Floats:
         """φ(s)ᵀweights, without holding every state's features at once."""
         result = np.empty((len(encoded), *weights.shape[1:]))
@@ -81,6 +85,13 @@ def checked(name: str, values: Any, shape: tuple[int | None, ...], dtype: type =
     if not np.isfinite(array).all():
         raise InputError(f"The array {name!r} must hold finite numbers only.")
     return np.ascontiguousarray(array, dtype=dtype)
+
+
+def beside_ones(features: Matrix) -> Matrix:
+    ones = np.ones((features.shape[0], 1))
+    if isinstance(features, np.ndarray):
+        return np.hstack([features, ones])
+    return sparse.csr_array(sparse.hstack([features, sparse.csr_array(ones)], format="csr"))
 
 
 def one_hot(indices: NDArray[Any], shares: Floats) -> sparse.csr_array:

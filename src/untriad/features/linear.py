@@ -7,12 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from untriad.errors import InputError
-from untriad.features.base import FeatureMap, Matrix, checked, one_hot
+from untriad.features.base import FeatureMap, Matrix, checked, checked_states, one_hot
 from untriad.features.scaling import checked_box, inliers
 from untriad.features.schema import Floats, Schema
 
 _DENSE_LABELS = 64  # with more labels than this the rows are sparse
 _COMMON_LABELS = 64  # a new label is a mix of at most this many, so that its row stays short
+_CACHED = 2**16  # entries that are worked out at once, so that they stay in the processor's cache
 
 
 @dataclass(eq=False, repr=False)
@@ -60,21 +61,39 @@ class Linear(FeatureMap):
         """The features that a subclass adds, from the numeric columns as given and as standardised."""
         return numbers[:, :0]
 
-    def _transform(self, encoded: Floats) -> Matrix:
-        numbers = encoded[:, self.schema.numeric] if self.schema.categories else encoded
-        standard = np.clip(numbers, *self.limits)
-        standard -= self.mean
-        standard /= self.deviation
-        blocks = [np.ones((len(encoded), 1)), standard, self._curves(numbers, standard)]
+    def with_constant(self, encoded: Floats) -> Matrix:
+        return self._transform(checked_states(self.schema, encoded), 1)
+
+    def _transform(self, encoded: Floats, ones: int = 0) -> Matrix:
+        """With so many columns of `ones` at the end."""
         labels, start = [], 0
         for j, count in self.schema.categories.items():
             labels.append(one_hot(encoded[:, j], self.shares[start : start + count]))
             start += count
+        width = self.size - len(self.shares)
         if len(self.shares) > _DENSE_LABELS:
-            return sparse.hstack([sparse.csr_array(np.hstack(blocks)), *labels], format="csr")
-        return np.concatenate(
-            blocks + [block.toarray() for block in labels], axis=1, out=np.empty((len(encoded), self.size))
-        )
+            numeric, last = self._numeric(encoded, width), np.ones((len(encoded), ones))
+            return sparse.hstack([sparse.csr_array(numeric), *labels, sparse.csr_array(last)], format="csr")
+        result = self._numeric(encoded, self.size + ones)
+        for block in labels:
+            result[:, width : width + block.shape[1]] = block.toarray()
+            width += block.shape[1]
+        result[:, width:] = 1
+        return result
+
+    def _numeric(self, encoded: Floats, width: int) -> Floats:
+        """Rows of `width` that begin with the constant, the standardised numbers and the curves."""
+        result, curves = np.empty((len(encoded), width)), 1 + len(self.mean)
+        step = max(_CACHED // width, 64)
+        for start in range(0, len(encoded), step):
+            rows = result[start : start + step]
+            numbers = np.asfortranarray(encoded[start : start + step, self.schema.numeric])  # short rows are slow
+            standard = np.minimum(np.maximum(numbers, self.limits[0]), self.limits[1])
+            standard -= self.mean
+            standard /= self.deviation
+            rows[:, 0], rows[:, 1:curves] = 1, standard
+            rows[:, curves : curves + self._n_curves] = self._curves(numbers, standard)
+        return result
 
 
 def _shares(indices: Floats, count: int) -> Floats:

@@ -12,6 +12,7 @@ from untriad.features.base import checked
 from untriad.features.linear import Linear
 from untriad.features.scaling import checked_box, fit_box, widths
 from untriad.features.schema import Floats, Schema
+from untriad.features.tabular import distinct_rows
 
 MAX_CURVES = 4096
 _CLUSTERED_ROWS = 10_000
@@ -91,10 +92,11 @@ class RBF(Linear):
         random = np.random.default_rng(seed)
         rows = random.choice(len(sample), min(len(sample), _CLUSTERED_ROWS), replace=False)
         points = (np.clip(sample[rows][:, schema.numeric], *linear.limits) - linear.mean) / linear.deviation
-        places = random.permutation(np.unique(points, axis=0))[:count]
+        places = random.permutation(distinct_rows(points))[:count]
         for _ in range(10):  # SciPy's own k-means warns of a centre that loses its points; here it is dropped
             nearest = vq(points, places)[0]
-            places = np.array([points[nearest == each].mean(axis=0) for each in np.unique(nearest)])
+            sizes, sums = np.bincount(nearest), np.column_stack([np.bincount(nearest, each) for each in points.T])
+            places = sums[sizes > 0] / sizes[sizes > 0, None]
         distances = KDTree(places).query(places, k=[min(3, len(places))])[0][:, 0]
         return RBF(schema, **linear.arrays(), centres=places, radii=np.where(distances > 1e-6, distances, 1.0))
 

@@ -122,13 +122,22 @@ def _move(
 
 
 def greedy_under(part: Part, weights: Floats) -> Choice:
-    return lambda points: greedy(np.where(candidates(part, points), points.features @ weights, -np.inf))
+    def choice(points: Points) -> Floats:
+        features = points.features
+        # By columns, since NumPy is slow to reduce short rows.
+        values = (weights.T @ features.T).T if isinstance(features, np.ndarray) else features @ weights
+        values = np.asfortranarray(values)
+        if points.allowed is not None or part.source.tabular or not part.mean[-1].all():
+            values[~candidates(part, points)] = -np.inf
+        return greedy(values)
+
+    return choice
 
 
 def candidates(part: Part, points: Points) -> Flags:
     """The allowed actions that the part has tried: in that state, for a table. If it has tried none, all of them."""
     shape = (len(points.states), part.shape[1])
-    allowed = np.ones(shape, bool) if points.allowed is None else points.allowed
+    allowed = np.ones(shape, bool, "F") if points.allowed is None else np.asfortranarray(points.allowed)
     tried = allowed & (points.features[:, :-1] @ part.mean[:-1] > 0 if part.source.tabular else part.mean[-1] > 0)
-    chosen = np.where(tried.any(axis=1, keepdims=True), tried, allowed)
+    chosen = tried | (allowed & ~tried.any(axis=1, keepdims=True))
     return chosen | ~chosen.any(axis=1, keepdims=True)

@@ -15,6 +15,7 @@ from untriad.problems.tables import Flags, Floats
 
 _QUERIES = 600  # decisions whose neighbours are looked up
 _REFERENCES = 12_000  # rows among which they are sought
+_AT_ONCE = 12  # queries, whose distances then stay in the processor's cache
 _NEIGHBOURS = 10  # for each action, at least: one that is taken evenly is then missed once in e¹⁰
 
 
@@ -68,18 +69,23 @@ class Coverage:
         # Rare actions were sampled more densely. The radius comes from rows that are thinned to one rate.
         even = np.flatnonzero(self._random.random(len(states)) * rates[actions] <= rates.min())
         nearest = min(max(_NEIGHBOURS * count, math.isqrt(len(even))), len(even)) - 1
-        taken = (actions[:, None] == np.arange(count)).astype(np.float32)
+        logged, firsts = np.unique(actions, return_index=True)
+        mine, theirs = np.column_stack([-2 * mine, np.ones(_QUERIES)]), np.vstack([theirs.T, lengths])
         result = np.zeros((_QUERIES, count), bool)
-        for rows in np.array_split(np.arange(_QUERIES), 12):
-            distances = lengths - 2 * mine[rows] @ theirs.T
+        for rows in np.array_split(np.arange(_QUERIES), _QUERIES // _AT_ONCE):
+            distances = mine[rows] @ theirs
             for column in np.flatnonzero(~numeric):
                 distances += 2 * (self._states[rows, column, None] != states[:, column])
-            radius = np.partition(distances[:, even], nearest, axis=1)[:, nearest, None]
-            result[rows] = (distances <= radius + 1e-9).astype(np.float32) @ taken > 0
+            closest = np.minimum.reduceat(distances, firsts, axis=1) - 1e-9
+            for row, each, least in zip(rows, distances, closest, strict=True):
+                thinned = each if len(even) == len(each) else each.take(even)
+                # Counting is much quicker than finding the radius, and mostly shows that every action is within it.
+                within = np.count_nonzero(thinned < least.max()) <= nearest
+                result[row, logged] = within or least <= np.partition(thinned, nearest)[nearest]
         return result
 
     def _references(self) -> tuple[Floats, np.ndarray, Floats]:
-        """Logged states with their actions, and the rate at which each action's rows were drawn."""
+        """Logged states with their actions, in the order of those, and the rate at which each action's rows were drawn."""
         counts = np.maximum(self._part.mean[-1], 1)
         rates = np.minimum(_REFERENCES * np.maximum(1 / self._part.n_rows, 1 / (len(counts) * counts)), 1)
         states, actions = [], []
@@ -93,4 +99,5 @@ class Coverage:
             drawn = self._random.random(len(at)) < rates[taken]
             states.append(known[at[drawn]])
             actions.append(taken[drawn])
-        return np.concatenate(states), np.concatenate(actions), rates
+        order = np.argsort(np.concatenate(actions), kind="stable")
+        return np.concatenate(states)[order], np.concatenate(actions)[order], rates

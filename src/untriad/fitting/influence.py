@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 
 from untriad.fitting.batch import Fit
 from untriad.fitting.coverage import Coverage
+from untriad.fitting.moments import blocks, rows_of
 from untriad.problems.tables import Floats
 
 _REPLICATES = 200
@@ -44,13 +45,15 @@ def assess(fit: Fit, seed: int) -> Assessment:
             values = np.einsum("sa,sa->s", q_values, policy)
             leverages = np.zeros_like(q_values)
             for action, column in enumerate(leverages.T):
-                rows = slice(None) if part.source.countable else piece.at[piece.actions == action]
-                column[rows] = np.minimum(fit.regression.leverage(points.features[rows], action), 1)
+                rows = np.arange(len(column)) if part.source.countable else piece.at[piece.actions == action]
+                for block in blocks(len(rows), points.features):
+                    some = rows_of(points.features, rows[block])
+                    column[rows[block]] = np.minimum(fit.regression.leverage(some, action), 1)
             if not task.average:
                 n_starts += points.starts.sum()
                 totals.starts += points.starts @ (values - value) ** 2
         pairs = piece.at.astype(np.intp) * part.shape[1] + piece.actions
-        errors = piece.rewards + task.discount * piece.going * values[piece.to] - q_values.ravel()[pairs]
+        errors = piece.rewards + task.discount * piece.going * values.take(piece.to) - q_values.ravel()[pairs]
         omega = weights.ravel()[pairs]
         totals.add(piece.group, omega, errors - value * task.average, leverages.ravel()[pairs])
         coverage.add(points, policy, np.bincount(piece.to, task.discount * piece.going * omega, len(values)))

@@ -1,13 +1,16 @@
 """A part of a log, or all of it, as the sums that a fit needs. Weights and sums are tables, as in `regression`."""
 
-from collections.abc import Callable, Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from untriad.analysis.transitions import dense
+from untriad.fitting.moments import Moments, products
 from untriad.fitting.pieces import Piece, Points, Source
 from untriad.fitting.regression import DenseGram, Gram, Penalties, Regression, SparseGram, TableGram
 from untriad.problems.representation import Matrix
@@ -16,6 +19,7 @@ from untriad.problems.tables import Flags, Floats
 Choice = Callable[[Points], Floats]  # a policy: the m×A probabilities at some points
 
 MOST_MOMENTS = 2500  # weights up to which the matrix N may be formed
+_SMALL_TABLE = 2**16  # cells of a table of successors that is quicker to fill than to sort
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +29,15 @@ class Tally:
     points: Points
     counts: Floats  # m×A
     paid: Floats  # m×A: total rewards
-    successors: sparse.csr_array  # (m·A)×m: counts of the steps that go on
+    successors: sparse.coo_array  # (m·A)×m: counts of the steps that go on
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
-            self.points, self.counts + other.counts, self.paid + other.paid, self.successors + other.successors
-        )
+        successors = (self.successors + other.successors).tocoo()
+        return Tally(self.points, self.counts + other.counts, self.paid + other.paid, successors)
+
+    @cached_property
+    def predecessors(self) -> sparse.coo_array:
+        return self.successors.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,26 +49,27 @@ class Bootstrap:
     readout: Floats  # its inner product with the weights is the policy's value
 
 
-class Part:
-    """The rows of `source` whose group is flagged in `groups`, or all of them. The start states are always all."""
+def given(points: Points) -> Floats:
+    """The policy that is being evaluated."""
+    assert points.policy is not None
+    return points.policy
 
-    def __init__(self, source: Source, groups: Flags | None = None) -> None:
-        self.source, self.groups, self.task = source, groups, source.task
+
+class Part:
+    """The rows of `source` whose group is flagged in `groups`, or all of them. The start states are always all.
+
+    If `members` of a held source divide those rows among them, their sums are added up and no row is read.
+    """
+
+    def __init__(self, source: Source, groups: Flags | None = None, members: Sequence["Part"] = ()) -> None:
+        self.source, self.groups, self.task, self._members = source, groups, source.task, members
         self.shape = (source.features.size + 1, source.n_actions)
-        self._tallies = list(self._count()) if source.held else None
-        paid, mean = np.zeros(self.shape), np.zeros(self.shape)
-        blocks: list[Matrix] = []
-        self._going = 0.0
-        for tally in self.tallies():
-            features = tally.points.features
-            self._going += tally.successors.sum()
-            paid += features.T @ tally.paid
-            mean += features.T @ tally.counts
-            if not source.tabular:
-                features = features if source.leading is None else features[:, source.leading]
-                more = [_squares(features, counts) for counts in tally.counts.T]
-                blocks = [old + new for old, new in zip(blocks, more, strict=True)] if blocks else more
-        self.paid, self.mean, self.n_rows = paid, mean, round(mean[-1].sum())
+        self._explicit = not source.countable and self.shape[0] * self.shape[1] <= min(MOST_MOMENTS, source.log.n_rows)
+        self._kept: Moments | None = None
+        self._policies: Sequence[Floats | None] = ()  # at each tally, as `_kept` has counted them
+        self._sums: list[Matrix] = _added(each._sums for each in members) if members else _added(self._summands())
+        going, self.paid, mean, *blocks = self._sums
+        self._going, self.mean, self.n_rows = float(going), mean, round(mean[-1].sum())
         self.gram: Gram
         if source.tabular:
             self.gram = TableGram(mean[:-1])
@@ -71,12 +79,32 @@ class Part:
             used = np.arange(self.shape[0]) if source.leading is None else source.leading
             self.gram = DenseGram(np.stack([dense(block) for block in blocks]), used)
 
+    def _summands(self) -> Iterator[list[Matrix]]:
+        """Each tally's steps that go on, Σx·reward, Σx, and Σφφᵀ for each action."""
+        source = self.source
+        if self._explicit and source.policy is not None:  # the same pass gives N
+            self._kept = Moments(*self.shape)
+        for tally in self.tallies():
+            points, squares = tally.points, []
+            if self._kept is not None:
+                self._kept.add(points, tally.successors, given(points))
+            if not source.tabular:
+                features = points.features if source.leading is None else points.features[:, source.leading]
+                for counts in tally.counts.T:
+                    rows = np.flatnonzero(counts > 0)
+                    squares.append(products(features, rows, rows, counts[rows]))
+            yield [tally.successors.data.sum(), points.turned @ tally.paid, points.turned @ tally.counts, *squares]
+
     def pieces(self) -> Iterator[Piece]:
         for piece in self.source.pieces():
-            yield piece if self.groups is None else piece.only(self.groups[piece.group])
+            yield piece if self.groups is None else piece.only(self.groups.take(piece.group))
 
     def tallies(self) -> Iterable[Tally]:
-        return self._count() if self._tallies is None else self._tallies
+        return self._tallies if self.source.held else self._count()
+
+    @cached_property
+    def _tallies(self) -> list[Tally]:
+        return _added(each._tallies for each in self._members) if self._members else list(self._count())
 
     def _count(self) -> Iterator[Tally]:
         total = None
@@ -84,7 +112,7 @@ class Part:
             if total is not None and total.points is not piece.points:
                 yield total
                 total = None
-            tally = _tally(piece, self.source.n_actions)
+            tally = _tally(piece, self.source.n_actions, self.source.countable)
             total = tally if total is None else total + tally
         if total is not None:
             yield total
@@ -121,9 +149,7 @@ class Part:
 
     def bootstrap(self, choice: Choice) -> Bootstrap:
         """For average reward, the mean prediction is the rate. That settles the values' free shift."""
-        weights = self.shape[0] * self.shape[1]
-        worth = not self.source.countable and weights <= min(MOST_MOMENTS, self.n_rows)
-        plain = self._moments(choice) if worth else self._products(choice)
+        plain = self._moments(choice) if self._explicit else self._products(choice)
         if not self.task.average:
             return plain
         return Bootstrap(
@@ -133,7 +159,7 @@ class Part:
         )
 
     def _products(self, choice: Choice) -> Bootstrap:
-        kept = None if self._tallies is None else [(tally, choice(tally.points)) for tally in self._tallies]
+        kept = [(tally, choice(tally.points)) for tally in self._tallies] if self.source.held else None
 
         def each() -> Iterator[tuple[Tally, Matrix, Floats]]:
             for tally, policy in kept or ((tally, choice(tally.points)) for tally in self.tallies()):
@@ -143,61 +169,69 @@ class Part:
             result = np.zeros(self.shape)
             for tally, features, policy in each():
                 values = np.einsum("sa,sa->s", features @ weights, policy)
-                result += features.T @ (tally.successors @ values).reshape(policy.shape)
+                result += tally.points.turned @ np.reshape(tally.successors @ values, policy.shape)
             return self.task.discount * result
 
         def behind(weights: Floats) -> Floats:
             result = np.zeros(self.shape)
             for tally, features, policy in each():
-                arrivals = tally.successors.T @ (features @ weights).ravel()
-                result += features.T @ (arrivals[:, None] * policy)
+                arrivals = np.atleast_1d(tally.predecessors @ (features @ weights).ravel())
+                result += tally.points.turned @ (arrivals[:, None] * policy)
             return self.task.discount * result
 
         starts = sum(features.T @ (tally.points.starts[:, None] * policy) for tally, features, policy in each())
         return Bootstrap(ahead, behind, _per_start(np.asarray(starts)))
 
     def _moments(self, choice: Choice) -> Bootstrap:
-        """One pass, after which a product costs nothing that grows with the log."""
-        size, actions = self.shape
-        cross, starts = np.zeros((size, actions, size, actions)), np.zeros(self.shape)
-        for tally in self.tallies():
-            features, policy = tally.points.features, choice(tally.points)
-            starts += features.T @ (tally.points.starts[:, None] * policy)
-            steps = tally.successors.tocoo()
-            at, taken = np.divmod(steps.row, actions)
-            for action in range(actions):
-                mine = taken == action
-                here, there, counts = at[mine], steps.col[mine], steps.data[mine]
-                for following, chances in enumerate(policy[there].T):
-                    if len(rows := np.flatnonzero(chances)):
-                        weighted = features[here[rows]] * (counts[rows] * chances[rows])[:, None]
-                        cross[:, action, :, following] += dense(weighted.T @ features[there[rows]])
-        matrix = self.task.discount * cross.reshape(size * actions, -1)
-        matrix = matrix if self.source.dense else sparse.csr_array(matrix)
+        """At most one pass, after which a product costs nothing that grows with the log."""
+        if choice is given and self._kept is not None:
+            found = [self._kept]
+        elif self.source.held:
+            policies = [choice(piece.points) for piece in self.source.pieces()]
+            found = [each._under(policies) for each in self._members or [self]]
+        else:
+            found = [Moments(*self.shape)]
+            for tally in self.tallies():
+                found[0].add(tally.points, tally.successors, choice(tally.points))
+        cross, starts = _added([each.cross, each.starts] for each in found)
+        matrix = self.task.discount * cross.reshape(starts.size, -1)
         return Bootstrap(
             lambda weights: (matrix @ weights.ravel()).reshape(self.shape),
             lambda weights: (weights.ravel() @ matrix).reshape(self.shape),
             _per_start(starts),
         )
 
+    def _under(self, policies: list[Floats]) -> Moments:
+        """The moments of a held part, brought up to date."""
+        if self._kept is None:
+            self._kept, self._policies = Moments(*self.shape), [None] * len(policies)
+        for tally, policy, before in zip(self._tallies, policies, self._policies, strict=True):
+            self._kept.add(tally.points, tally.successors, policy, before)
+        self._policies = policies
+        return self._kept
+
+
+def _added(lists: Iterable[list[Any]]) -> list[Any]:
+    return reduce(lambda total, more: list(map(operator.add, total, more)), lists)
+
 
 def _per_start(sums: Floats) -> Floats:
     return sums / max(sums[-1].sum(), 1e-300)
 
 
-def _tally(piece: Piece, actions: int) -> Tally:
+def _tally(piece: Piece, actions: int, recurring: bool) -> Tally:
     points = len(piece.points.states)
     pairs, size = piece.at.astype(np.intp) * actions + piece.actions, points * actions
-    steps = (np.ones(np.count_nonzero(piece.going)), (pairs[piece.going], piece.to[piece.going]))
+    rows, columns = pairs[piece.going].astype(np.int32), piece.to[piece.going]
+    if size * points <= _SMALL_TABLE:
+        table = np.bincount(rows * points + columns, minlength=size * points).reshape(size, points)
+        successors = sparse.coo_array(table.astype(float))
+    else:
+        successors = sparse.coo_array((np.ones(len(rows)), (rows, columns)), shape=(size, points))
+        successors = successors.tocsr().tocoo() if recurring else successors
     return Tally(
         piece.points,
         np.bincount(pairs, minlength=size).astype(float).reshape(points, actions),
         np.bincount(pairs, piece.rewards, size).astype(float).reshape(points, actions),
-        sparse.csr_array(steps, shape=(size, points)),
+        successors,
     )
-
-
-def _squares(features: Matrix, counts: Floats) -> Matrix:
-    rows = np.flatnonzero(counts)
-    scaled = features[rows] * np.sqrt(counts[rows])[:, None]
-    return scaled.T @ scaled

@@ -5,10 +5,10 @@ Countable states share one set of points, so that features and policy are worked
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from untriad.features import FeatureMap
 from untriad.fitting.numbering import Numbering
@@ -37,6 +37,15 @@ class Points:
     policy: Floats | None  # m×A; None in control
     starts: Floats  # m: the episodes that begin here
 
+    @cached_property
+    def turned(self) -> Matrix:
+        """SciPy takes longer to transpose a small matrix than to multiply by it."""
+        return self.features.T
+
+    @cached_property
+    def begun(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self.starts > 0)
+
 
 @dataclass(frozen=True, eq=False)
 class Piece:
@@ -50,7 +59,8 @@ class Piece:
     group: NDArray[np.int16]  # groups are nearly independent: sets of episodes, or blocks of a long one
 
     def only(self, kept: Flags) -> "Piece":
-        return Piece(self.points, *(getattr(self, each.name)[kept] for each in fields(self)[1:]))
+        rows = np.flatnonzero(kept)
+        return Piece(self.points, *(getattr(self, each.name).take(rows) for each in fields(self)[1:]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +72,7 @@ class _Table:
     policy: Floats | None
 
     def __getitem__(self, rows: np.ndarray) -> "_Table":
-        return _Table(*(None if each is None else each[rows] for each in self.columns))  # type: ignore[arg-type]
+        return _Table(*(None if each is None else each.take(rows, 0) for each in self.columns))  # type: ignore[arg-type]
 
     @property
     def columns(self) -> tuple[np.ndarray | None, ...]:
@@ -125,7 +135,7 @@ class Source:
             follows = np.append(np.ones(count - 1, bool), False)
             for mine, theirs in zip(here.columns, there.columns, strict=True):
                 if mine is not None and theirs is not None:
-                    follows[:-1] &= (mine[1:] == theirs[:-1]).all(axis=1)
+                    follows[np.flatnonzero(mine[1:] != theirs[:-1]) // max(mine.shape[1], 1)] = False
             others = np.flatnonzero(going & ~follows)
             to = at + going
             to[others] = count + np.arange(len(others))
@@ -161,7 +171,7 @@ class Source:
             needed[piece.at] = needed[piece.to] = True
             if needed.any():
                 numbers = np.cumsum(needed, dtype=np.int32) - 1
-                points = self._points(table[needed], starts[needed])
+                points = self._points(table[np.flatnonzero(needed)], starts[needed])
                 yield replace(piece, points=points, at=numbers[piece.at], to=numbers[piece.to])
 
     def _counted(self) -> list[Piece]:
@@ -185,11 +195,7 @@ class Source:
         return [replace(piece, points=points) for piece in pieces]
 
     def _points(self, table: _Table, starts: Floats) -> Points:
-        features, ones = self.features.transform(table.states), np.ones((len(starts), 1))
-        if isinstance(features, np.ndarray):
-            features = np.hstack([features, ones])
-        else:
-            features = sparse.csr_array(sparse.hstack([features, sparse.csr_array(ones)], format="csr"))
+        features = self.features.with_constant(table.states)
         policy = table.policy
         if policy is None and self.policy is not None:
             policy = self.policy.probabilities(table.states, table.allowed)

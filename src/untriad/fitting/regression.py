@@ -11,13 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lu_factor, lu_solve
+from scipy.linalg import lapack, lu_factor
 from scipy.sparse.linalg import splu
 
 from untriad.problems.representation import Matrix
 from untriad.problems.tables import Floats
 
 _SHARED = 1e-3  # the shared block's penalty: this share of the shrinkage, or of one observation
+_THIN, _SMALL = 0.25, 2**16  # the share of non-zeros below which blocks, if not small, are quicker as sparse
 _ROUNDING = 1e-12  # of a feature's sum of squares: a smaller penalty would be lost
 
 
@@ -57,8 +58,10 @@ class TableGram(Gram):
         self.counts = counts
 
     def times(self, weights: Floats) -> Floats:
-        sums = self.counts * (weights[:-1] + weights[-1])
-        return np.vstack([sums, sums.sum(axis=0)])
+        sums = np.empty(weights.shape)
+        np.multiply(self.counts, weights[:-1] + weights[-1], out=sums[:-1])
+        sums[-1] = sums[:-1].sum(axis=0)
+        return sums
 
     def regression(self, penalties: Penalties) -> Regression:
         inverse = 1 / (self.counts + penalties.deviation[:, None])
@@ -84,10 +87,12 @@ class DenseGram(Gram):
 
     def __init__(self, blocks: Floats, used: np.ndarray) -> None:
         self.blocks, self.used = blocks, used
+        thin = np.count_nonzero(blocks) < _THIN * blocks.size and blocks.size > _SMALL
+        self._sparse = SparseGram([sparse.csr_array(block) for block in blocks]) if thin else None
 
     def times(self, weights: Floats) -> Floats:
-        result = np.zeros_like(weights)
-        result[self.used] = _each(self.blocks, weights[self.used])
+        result, used = np.zeros(weights.shape), weights.take(self.used, 0)
+        result[self.used] = _each(self.blocks, used) if self._sparse is None else self._sparse.times(used)
         return result
 
     def regression(self, penalties: Penalties) -> Regression:
@@ -95,11 +100,13 @@ class DenseGram(Gram):
         squares = self.blocks[:, :-1, :-1]
         deviation = np.maximum(penalties.deviation[own], _ROUNDING * np.einsum("aii->ai", squares).max(axis=0))
         # Inverses are kept as their roots, since products with those lose half as many digits.
-        root = np.linalg.inv(np.linalg.cholesky(squares + np.diag(deviation)))
+        root = np.linalg.cholesky(squares + np.diag(deviation))
+        for each in root:
+            each[:] = lapack.dtrtri(each.T, lower=0)[0].T
         turned = root.transpose(0, 2, 1)
         # With the deviations eliminated, `kept` is what remains of each action's sums for the shared block.
         kept = np.zeros_like(self.blocks)
-        kept[:, :-1, :-1] = deviation[:, None] * (turned @ root)
+        kept[:, :-1, :-1] = deviation[:, None] * np.array([each.T @ each for each in root])
         kept[:, -1, :-1] = -(self.blocks[:, -1:, :-1] @ turned @ root)[:, 0]
         kept[:, -1, -1] = 1
         evidence = (kept @ self.blocks).sum(axis=0)
@@ -108,14 +115,16 @@ class DenseGram(Gram):
         factors = lu_factor(evidence + np.diag(np.append(penalties.shared[own], 0.0) + rounding), check_finite=False)
 
         def weights(sums: Floats) -> Floats:
-            shared = lu_solve(factors, _each(kept, sums[used]).sum(axis=1), check_finite=False)
-            result = np.zeros_like(sums)
-            result[used] = (shared @ kept).T
-            result[own] += _each(turned, _each(root, sums[own]))
+            inner = sums.take(used, 0)
+            shared = lapack.dgetrs(*factors, _each(kept, inner).sum(axis=1))[0]
+            found = (shared @ kept).T
+            found[:-1] += _each(turned, _each(root, inner[:-1]))
+            result = np.zeros(sums.shape)
+            result[used] = found
             return result
 
         def leverage(features: Matrix, action: int) -> Floats:
-            rows = features[:, own] @ turned[action]
+            rows = features[:, slice(-1) if len(used) == features.shape[1] else own] @ turned[action]
             return np.einsum("ij,ij->i", rows, rows)
 
         return Regression(weights, leverage)

@@ -23,11 +23,14 @@ from untriad.logs import Log
 from untriad.policies import Policy
 from untriad.problems.tables import Floats
 
+FOLDS = 3
+
 _SAMPLE = 20_000  # states that features are fitted to
 _RECURRING = 0.99  # the share of distinct states in that sample, below which all are counted
 _MOST_PAIRS = 20_000_000
 _HELD_BYTES = 200_000_000  # of features
 _QUICK_BLOCKS, _MOST_BLOCKS = 2**21, 2**24  # entries of the actions' dense Σφφᵀ
+_MOST_TILES = 512
 _NARROW = 300  # features in the pilot of a log that has too many
 
 
@@ -71,7 +74,10 @@ class Study:
             some.hold(share)
         if wide and self.solver == "stream":
             some.narrow(min(math.isqrt(_QUICK_BLOCKS // actions), _NARROW))
-        self.pilot = Part(some)
+        self.folds: list[Part] = []  # of the pilot, in control
+        if policy is None and some.n_groups >= FOLDS:
+            self.folds = [Part(some, np.arange(some.n_groups) % FOLDS == each) for each in range(FOLDS)]
+        self.pilot = Part(some, None, self.folds)
         self.logged = on_policy_value(self.pilot, settings)
         self.report(0.25)
 
@@ -135,6 +141,16 @@ class Study:
         )
 
 
+def _coarse_tiles(log: Log, sample: Floats, seed: int) -> FeatureMap:
+    """Tiles that suit millions of live steps outnumber a log's rows, and then neither solver settles in good time."""
+    for tiles, together in ((4, None), (3, None), (4, 2), (3, 2), (4, 1)):
+        tilings = max(16, len(log.schema.columns))
+        found = fit_features("tiles", log.schema, sample, seed=seed, tilings=tilings, tiles=tiles, together=together)
+        if found.size <= _MOST_TILES:
+            break
+    return found
+
+
 def _features(log: Log, kind: Any, seed: int) -> tuple[FeatureMap, int | None]:
     """Also the number of distinct states, if they can be counted."""
     sample, table = log.sample(_SAMPLE, seed), isinstance(kind, str) and kind == "tabular"
@@ -145,6 +161,8 @@ def _features(log: Log, kind: Any, seed: int) -> tuple[FeatureMap, int | None]:
     if states is None and table:
         raise InputError(f"The log has over {MAX_TABULAR_STATES:,} states, too many for a table. Use other features.")
     features = fit_features(kind, log.schema, sample, states=states, seed=seed)
+    if isinstance(kind, str) and kind == "tiles" and len(log.schema.columns) > 2 and features.size > _MOST_TILES:
+        features = _coarse_tiles(log, sample, seed)
     if isinstance(kind, str) and features.kind == "tabular":
         if states is None:  # the sample looked like a grid, but the table must hold every state
             return _features(log, "tabular", seed)

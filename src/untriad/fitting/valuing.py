@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from untriad.fitting import shrinkage
-from untriad.fitting.batch import Fit, follow
+from untriad.fitting.batch import Fit, follow, greedy_under
 from untriad.fitting.influence import assess
-from untriad.fitting.parts import Choice, Part
-from untriad.fitting.pieces import Points
+from untriad.fitting.parts import Choice, Part, given
 from untriad.fitting.ridge import fault, steadied
 from untriad.fitting.settings import Settings
 from untriad.problems.tables import Floats
@@ -88,9 +87,8 @@ def on_policy_value(part: Part, settings: Settings) -> float:
     if part.task.observed is not None and (part.task.average or part.task.margin == 1):  # nothing is bootstrapped
         return part.task.observed
 
-    def choice(points: Points) -> Floats:  # any action will do, since all have the state's value
-        return np.broadcast_to(np.eye(1, part.shape[1]), (len(points.states), part.shape[1]))
-
+    # Any policy will do, since all actions have the state's value. This one's sums are needed anyway.
+    choice = greedy_under(part, part.flat) if part.source.policy is None else given
     bootstrap = part.bootstrap(choice)
     fit, _ = steadied(lambda ridge: follow(part, settings.evaluator, choice, bootstrap, _STATES_ONLY, ridge))
     return part.task.clipped(fit.value)

@@ -13,12 +13,10 @@ from untriad.fitting.ridge import fault
 from untriad.fitting.seam import Progress
 from untriad.fitting.settings import Settings, checked
 from untriad.fitting.shrinkage import PILOT, for_policy
-from untriad.fitting.study import Study
+from untriad.fitting.study import FOLDS, Study
 from untriad.fitting.valuing import Valuation, value_of, with_ridge
 from untriad.learning.models import LearnedModel, model_of
 from untriad.logs import Log, read_log
-
-_FOLDS = 3
 
 
 def learn(
@@ -42,7 +40,7 @@ def learn(
     log = log if isinstance(log, Log) else read_log(log)
     study = Study(log, None, features, settings, progress)
     part = study.pilot
-    folds = _folds(part)
+    folds = _folds(study.folds)
     fit, reason = _controlled(part, settings, PILOT if settings.shrinkage is None else settings.shrinkage)
     if settings.shrinkage is None and fit.status != "diverged" and (amount := for_policy(fit, folds)) != PILOT:
         fit, reason = _controlled(part, settings, amount)
@@ -64,13 +62,12 @@ def _controlled(part: Part, settings: Settings, shrinkage: float) -> tuple[Fit, 
     return with_ridge(lambda ridge: improve(part, settings.algorithm, shrinkage, ridge), settings.ridge)
 
 
-def _folds(part: Part) -> list[tuple[Part, Part]]:
+def _folds(parts: list[Part]) -> list[tuple[Part, Part]]:
     """Pairs of the rows to learn from and the rows held out."""
-    count = part.source.n_groups
-    if count < _FOLDS:
-        return []
-    fold = np.arange(count) % _FOLDS
-    return [(Part(part.source, fold != each), Part(part.source, fold == each)) for each in range(_FOLDS)]
+    return [
+        (Part(each.source, np.logical_not(each.groups), [other for other in parts if other is not each]), each)  # type: ignore[arg-type]
+        for each in parts
+    ]
 
 
 def _held_out(fit: Fit, folds: list[tuple[Part, Part]], study: Study) -> Valuation:
@@ -86,6 +83,6 @@ def _held_out(fit: Fit, folds: list[tuple[Part, Part]], study: Study) -> Valuati
         own = improve(seen, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
         if own.status != "converged":
             own, _ = _controlled(seen, replace(settings, ridge=None), fit.shrinkage)
-        values.append(value_of(held_out, greedy_under(seen, own.weights), judging, study.logged, _FOLDS)[0])
+        values.append(value_of(held_out, greedy_under(seen, own.weights), judging, study.logged, FOLDS)[0])
         study.report(0.45 + 0.05 * (done + 1))
     return Valuation.mean(values)
