@@ -289,3 +289,9 @@ def test_single_precision_is_read_exactly():
     values = np.array([0.1, 0.7], np.float32)
     log = read_log(state=values, action=values, reward=values, policy_column=values, one_step=True)
     assert transitions(log) == [(x, x, x, None, i) for i, x in enumerate(values.tolist())]
+
+
+def test_a_late_quoted_label_in_a_folder(tmp_path):
+    (tmp_path / "1.csv").write_text("a,r\ngo,1\n")
+    (tmp_path / "2.csv").write_text("r,a\n" + "1,go\n" * 30_000 + '1,"go"\n')
+    assert read_log(tmp_path, one_step=True).actions == ("go",)

@@ -41,3 +41,9 @@ def test_endless_episodes_are_refused_and_the_old_file_survives(tmp_path):
     with pytest.raises(InputError, match="may never end"):
         write_log(PROBLEM, tmp_path / "a.csv", episodes=1, behavior=[[1, 0]] * 3)
     assert (tmp_path / "a.csv").read_text() == "old"
+
+
+def test_blocks_join_up(monkeypatch):
+    whole = list(write_log(PROBLEM, steps=100, time_limit=3).chunks())
+    monkeypatch.setattr("untriad.simulation.recording._BLOCK_CELLS", 64)
+    np.testing.assert_equal(list(write_log(PROBLEM, steps=100, time_limit=3).chunks()), whole)

@@ -18,6 +18,7 @@ MAX_COLUMNS = 4096
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
+    "enable_external_file_cache": False,  # a file is scanned about once, so a copy in memory only costs
     "memory_limit": "400MB",
     "threads": min(4, os.cpu_count() or 1),  # each thread needs its own buffers within the memory limit
 }
@@ -169,9 +170,9 @@ def _attach_files(connection: duckdb.DuckDBPyConnection, name: str) -> bool:
     else:
         # All text: types guessed from the first rows would round a later 0.5 to a whole number.
         dialect = "header = true, all_varchar = true, comment = ''"
-        separator, skip, layout = _sniff(connection, paths[0], dialect, name)
+        separator, shared, layout = _sniff(connection, paths[0], dialect, name)
         # Given its layout, a file is not sniffed again by every query. The parts of a folder may each have their own.
-        options = layout if len(files) == 1 and not partitioned else skip
+        options = layout if len(files) == 1 and not partitioned else shared
         reader, commas = f"read_csv({arguments}, {dialect}{options})", separator != ","
     kept = size < _SMALL and suffix not in _PARQUET
     connection.execute(f"CREATE {'TABLE' if kept else 'VIEW'} given AS FROM {reader}")
@@ -179,7 +180,7 @@ def _attach_files(connection: duckdb.DuckDBPyConnection, name: str) -> bool:
 
 
 def _sniff(connection: duckdb.DuckDBPyConnection, path: str, dialect: str, name: str) -> tuple[str, str, str]:
-    """The separator, options that skip title rows which a spreadsheet has padded, and options for the whole layout."""
+    """The separator, options for all parts of a folder, and options for the whole layout. Both skip padded titles."""
     query = "SELECT Delimiter, Quote, Escape, NewLineDelimiter, SkipRows, Columns FROM sniff_csv({}, {})"
     dialect += f", sample_size = {_SNIFFED_ROWS}"
     separator, *marks, skipped, columns = connection.execute(query.format(path, dialect)).fetchall()[0]
@@ -203,7 +204,7 @@ def _sniff(connection: duckdb.DuckDBPyConnection, path: str, dialect: str, name:
         f", auto_detect = false, delim = {literal(separator)}, quote = {quote}, escape = {escape}, "
         f"new_line = {line_end}, skip = {skipped}, columns = {{{types}}}"
     )
-    return separator, skip, layout
+    return separator, f"{skip}, quote = {quote}", layout
 
 
 def _refuse_spaces(connection: duckdb.DuckDBPyConnection, path: str, name: str) -> None:
