@@ -36,6 +36,7 @@ __all__ = [
     "QEvaluation",
     "QLearning",
     "analyze",
+    "as_environment",
     "evaluate",
     "expected_path",
     "learn",
@@ -46,6 +47,7 @@ __all__ = [
     "reproduce",
     "simulate",
     "target_flow",
+    "train",
     "write_log",
 ]
 
@@ -58,6 +60,7 @@ _LAZY = {
     "Problem": "problems",
     "expected_path": "simulation.expected",
     "analyze": "analysis.analyzing",
+    "as_environment": "environments",
     "evaluate": "evaluation",
     "learn": "learning",
     "load_model": "model",
@@ -67,11 +70,13 @@ _LAZY = {
     "reproduce": "reproduction",
     "simulate": "simulation",
     "target_flow": "simulation.expected",
+    "train": "training",
     "write_log": "simulation.recording",
 }
 
 if TYPE_CHECKING:
     from untriad.analysis.analyzing import analyze
+    from untriad.environments import as_environment
     from untriad.evaluation import evaluate
     from untriad.fitting.result import Estimate
     from untriad.learner import Learner
@@ -83,6 +88,7 @@ if TYPE_CHECKING:
     from untriad.simulation import simulate
     from untriad.simulation.expected import expected_path, target_flow
     from untriad.simulation.recording import write_log
+    from untriad.training import train
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 
     def __getattr__(name: str) -> object:

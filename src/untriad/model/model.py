@@ -15,6 +15,7 @@ from untriad.features.base import checked
 from untriad.features.labels import label_array, label_at, plain_labels
 from untriad.features.schema import Floats
 from untriad.model import storage
+from untriad.model.layout import Layout
 
 _TIE = 1e-12  # rounding differs between one row and many, and must not decide
 _VALUES_AT_ONCE = 2**18
@@ -38,6 +39,9 @@ class Model:
 
     Each method takes a frame, a dict of columns, an array or a list, and answers with an array; for one state, it gives
     that state's answer. A `mask` of allowed actions, n×A or A, takes the place of `allowed`.
+
+    With a `layout`, a state may also be an environment's observation, whose own mask then counts. Where an action is an
+    array, `action_table` holds it for each of `actions`, and `predict` answers with that.
     """
 
     features: FeatureMap
@@ -46,6 +50,8 @@ class Model:
     allowed: NDArray[np.bool_] | None = None
     info: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, NDArray[Any]] = field(default_factory=dict)
+    layout: Layout | None = None
+    action_table: NDArray[Any] | None = None
 
     def __post_init__(self) -> None:
         self.actions = plain_labels("the actions", self.actions)
@@ -56,6 +62,10 @@ class Model:
             if not isinstance(self.features, Tabular):
                 raise InputError("Only a model with tabular features can keep each state's allowed actions.")
             self.allowed = checked("allowed", self.allowed, self.weights.shape, np.bool_)
+        if self.layout is not None and self.layout.width != len(self.schema.columns):
+            raise InputError("The layout of the observations does not match the state's columns.")
+        if self.action_table is not None and self.action_table.shape[:1] != (len(self.actions),):
+            raise InputError("The array 'action_table' must have a row for each action.")
         self.info = json.loads(storage.to_json(self.info), parse_constant=lambda _: None)
         self._labels = label_array(self.actions)
 
@@ -65,19 +75,23 @@ class Model:
 
     def predict(self, states: Any, mask: Any = None) -> Any:
         """The best allowed action's label: the first of `actions` in a tie, and None where no action is allowed."""
-        encoded, single = self.schema.parse(states)
-        labels = label_at(self._labels, self.greedy(encoded, mask)[0])
+        encoded, single, mask = self._parse(states, mask)
+        choices = self.greedy(encoded, mask)[0]
+        if self.action_table is not None:
+            arrays = [None if choice < 0 else self.action_table[choice].copy() for choice in choices]
+            return arrays[0] if single else arrays if (choices < 0).any() else self.action_table[choices]
+        labels = label_at(self._labels, choices)
         return labels.tolist()[0] if single else labels
 
     def values(self, states: Any, mask: Any = None) -> Any:
         """The best allowed action's value. A state that allows none is terminal, and worth 0."""
-        encoded, single = self.schema.parse(states)
+        encoded, single, mask = self._parse(states, mask)
         values = self.greedy(encoded, mask)[1]
         return float(values[0]) if single else values
 
     def q_values(self, states: Any) -> Floats:
         """The value of every action, allowed or not: n×A, or A for one state."""
-        encoded, single = self.schema.parse(states)
+        encoded, single, _ = self._parse(states, None)
         values = self.features.apply(encoded, self.weights)
         return values[0] if single else values
 
@@ -126,7 +140,14 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file to exactly `path`. A failure leaves the file that was there."""
-        storage.write(path, self.features, self.actions, self.weights, self.allowed, self.info, self.extras)
+        storage.write(path, self)
+
+    def _parse(self, states: Any, mask: Any) -> tuple[Floats, bool, Any]:
+        if self.layout is not None and (found := self.layout.flatten(states)) is not None:
+            states, mask = found[0], found[1] if mask is None else mask
+            if states.shape == (1,):  # one state of one column, which a schema would take for a list of states
+                states = states[0]
+        return *self.schema.parse(states), mask
 
     def _allowed(self, encoded: Floats) -> NDArray[np.bool_] | None:
         if self.allowed is None or not isinstance(self.features, Tabular):

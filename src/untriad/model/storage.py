@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,10 @@ from untriad.errors import InputError
 from untriad.features import RBF, Column, Custom, FeatureMap, Fourier, Linear, Schema, Tabular, Tiles
 from untriad.features.labels import Label
 from untriad.files import replacing
+from untriad.model.layout import Layout, Leaf
+
+if TYPE_CHECKING:
+    from untriad.model.model import Model
 
 FORMAT = "untriad-model"
 VERSION = 1
@@ -29,28 +33,22 @@ def to_json(value: Any) -> str:
         raise InputError(f"A model's info must hold only text, numbers, lists and dicts ({error}).") from None
 
 
-def write(
-    path: str | os.PathLike[str],
-    features: FeatureMap,
-    actions: tuple[Any, ...],
-    weights: NDArray[Any],
-    allowed: NDArray[Any] | None,
-    info: dict[str, Any],
-    extras: Arrays,
-) -> None:
+def write(path: str | os.PathLike[str], model: "Model") -> None:
+    features, weights = model.features, model.weights
     members = {
         "weights": weights,
-        **({} if allowed is None else {"allowed": allowed}),
+        **{name: array for name in ("allowed", "action_table") if (array := getattr(model, name)) is not None},
         **{f"features.{name}": array for name, array in features.arrays().items()},
-        **{f"extras.{name}": np.asarray(array) for name, array in extras.items()},
+        **{f"extras.{name}": np.asarray(array) for name, array in model.extras.items()},
     }
     header = {
         "format": FORMAT,
         "version": VERSION,
         "features": features.kind,
         "columns": [{"name": column.name, "labels": column.labels} for column in features.schema.columns],
-        "actions": actions,
-        "info": info,
+        "actions": model.actions,
+        "layout": model.layout and vars(model.layout),
+        "info": model.info,
         "arrays": list(members),
     }
     arrays: dict[str, Any] = {"header": np.frombuffer(to_json(header).encode(), np.uint8), **members}
@@ -95,6 +93,8 @@ def unpack(arrays: Arrays, function: Any) -> dict[str, Any]:
         "actions": _labels(header, "actions"),
         "weights": arrays["weights"],
         "allowed": arrays.get("allowed"),
+        "layout": None if header.get("layout") is None else _layout(header["layout"]),
+        "action_table": arrays.get("action_table"),
         "info": _entry(header, "info", dict),
         "extras": {name.removeprefix("extras."): each for name, each in arrays.items() if name.startswith("extras.")},
     }
@@ -126,6 +126,18 @@ def _labels(table: Any, key: str) -> tuple[Any, ...]:
     if not all(isinstance(label, Label) for label in labels):
         raise InputError(f"Its header is damaged: {key!r} must hold text and numbers.")
     return labels
+
+
+def _layout(entry: Any) -> Layout:
+    leaves = []
+    for each in _entry(entry, "leaves", list):
+        match each:
+            case [[*path], [*shape]] if all(isinstance(key, str | int) for key in path):
+                if all(isinstance(length, int) and length >= 0 for length in shape):
+                    leaves.append(Leaf(tuple(path), tuple(shape)))
+    if not leaves or len(leaves) < len(entry["leaves"]):
+        raise InputError("Its header is damaged: 'layout' must list the path and shape of each part.")
+    return Layout(tuple(leaves), _entry(entry, "masked", bool))
 
 
 def _column(entry: Any) -> Column:

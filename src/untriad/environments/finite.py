@@ -1,0 +1,84 @@
+"""A finite problem, one step at a time."""
+
+from bisect import bisect_right
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Discrete
+
+from untriad.algorithms import QLearning
+from untriad.errors import InputError
+from untriad.problems import ProblemSource, load_problem
+from untriad.problems.representation import Matrix
+
+
+class FiniteEnvironment(gymnasium.Env[Any, Any]):
+    """Observations and actions are the problem's numbers for them. Entering a terminal state ends the episode.
+
+    With `sampling`, a reset draws from it and each step is truncated, so that any library learns from the true next
+    state and then starts afresh. Gymnasium does not allow that of the first step after a seed, which is not truncated.
+    """
+
+    def __init__(self, problem: ProblemSource, render_mode: None = None) -> None:
+        if render_mode is not None:
+            raise InputError("A finite problem has nothing to render. Leave out render_mode.")
+        self.problem = load_problem(problem)
+        self.observation_space = Discrete(self.problem.n_states)
+        self.action_space = Discrete(self.problem.n_actions)
+        self._sampled = self.problem.sampling is not None
+        first = self.problem.start if self.problem.sampling is None else self.problem.sampling
+        self._starts, self._start_edges = np.flatnonzero(first).tolist(), _edges(first[first > 0])
+        self._transitions = self.problem.transitions
+        self._outcomes: dict[int, tuple[list[float], list[tuple[int, float, bool]]]] = {}
+        self._state: int | None = None
+        self._cut_off = False
+
+    @property
+    def features(self) -> Matrix:
+        """The problem's features for action values, dense or sparse, with row s·A + a for the pair (s, a)."""
+        return self.problem.feature_matrix(QLearning())
+
+    @property
+    def initial_weights(self) -> np.ndarray:
+        """One for each column of `features`."""
+        return self.problem.initial(QLearning())
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._cut_off = self._sampled and seed is None
+        state = self._state = self._starts[bisect_right(self._start_edges, self.np_random.random())]
+        return state, {}
+
+    def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        if self._state is None:
+            raise gymnasium.error.ResetNeeded("Call reset before step.")
+        actions = self.problem.n_actions
+        if not 0 <= action < actions or action != int(action):
+            raise InputError(f"{self.problem.name} has the actions 0 to {actions - 1}, not {action!r}.")
+        pair = self._state * actions + int(action)
+        edges, outcomes = self._outcomes.get(pair) or self._list(pair)
+        state, reward, terminated = outcomes[bisect_right(edges, self.np_random.random())]
+        truncated, self._cut_off, self._state = self._cut_off and not terminated, self._sampled, state
+        return state, reward, terminated, truncated, {}
+
+    def _list(self, pair: int) -> tuple[list[float], list[tuple[int, float, bool]]]:
+        """A pair's outcomes as Python lists, which are several times quicker to draw from than arrays."""
+        entries = slice(*self._transitions.indptr[pair : pair + 2])
+        states = self._transitions.indices[entries]
+        columns = (states, self.problem.outcome_rewards[entries], self.problem.terminal[states])
+        outcomes = list(zip(*(column.tolist() for column in columns), strict=True))
+        self._outcomes[pair] = _edges(self._transitions.data[entries]), outcomes
+        return self._outcomes[pair]
+
+
+def _edges(chances: np.ndarray) -> list[float]:
+    return np.cumsum(chances)[:-1].tolist()
+
+
+def as_environment(problem: ProblemSource) -> FiniteEnvironment:
+    """The Gymnasium environment of a built-in name, a problem file or a `Problem`. It has no time limit."""
+    env = FiniteEnvironment(problem)
+    env.spec = EnvSpec("untriad/problem-v0", "untriad.environments:FiniteEnvironment", kwargs={"problem": env.problem})
+    return env
