@@ -96,7 +96,7 @@ def baselines(log: ut.Log, policy: np.ndarray, behavior: np.ndarray) -> tuple[fl
     return sampled, np.linalg.solve((1 + 1e-9) * np.eye(len(policy)) - chain, paid)[states[starts]].mean()
 
 
-def sepsis(folder: Path, logs: int) -> None:
+def sepsis(folder: Path, logs: int, first: int) -> None:
     problem, extras = ut.load_problem(folder / "problem.npz"), np.load(folder / "extras.npz")
     behavior, count = extras["clinicians"], problem.n_actions
     uniform = np.full_like(behavior, 1 / count)
@@ -109,7 +109,7 @@ def sepsis(folder: Path, logs: int) -> None:
     truths = np.array([policy_values(problem, each).value for each in policies.values()])
     found = np.zeros((logs, len(policies), 5))
     for seed in range(logs):
-        log = ut.write_log(problem, episodes=50_000, behavior=behavior, seed=seed)
+        log = ut.write_log(problem, episodes=50_000, behavior=behavior, seed=first + seed)
         for place, policy in enumerate(policies.values()):
             estimate = ut.evaluate(log, policy, discount=1)
             found[seed, place] = estimate.value, *baselines(log, policy, behavior), *estimate.interval
@@ -123,7 +123,7 @@ def sepsis(folder: Path, logs: int) -> None:
     )
     for features, measured in (("tabular", None), ("linear", extras["measurements"])):
         for seed in range(min(logs, 3)):
-            log = ut.write_log(problem, episodes=50_000, behavior=behavior, measurements=measured, seed=seed)
+            log = ut.write_log(problem, episodes=50_000, behavior=behavior, measurements=measured, seed=first + seed)
             model = ut.learn(log, discount=1, features=features)
             actions = model.predict(np.arange(problem.n_states) if measured is None else measured).astype(int)
             worth, claim = policy_values(problem, np.eye(count)[actions]).value, model.estimate
@@ -136,8 +136,9 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=["intervals", "sepsis"])
     parser.add_argument("folder", type=Path, nargs="?", default=Path())
     parser.add_argument("--logs", type=int)
+    parser.add_argument("--first-seed", type=int, default=0, help="of the sepsis logs")
     options = parser.parse_args()
     if options.study == "intervals":
         intervals(options.logs or 100)
     else:
-        sepsis(options.folder, options.logs or 20)
+        sepsis(options.folder, options.logs or 20, options.first_seed)

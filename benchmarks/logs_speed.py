@@ -22,10 +22,12 @@ import numpy as np
 
 import untriad as ut
 from untriad.analysis.transitions import dense
+from untriad.features import fit_features
 
 DISCOUNT, LANES, SIZE = 0.95, 1000, 4
 LSPI_ROUNDS = 20  # it has no limit of its own, and may cycle for ever
 FQE_STEPS = 1000
+SAMPLE = 20_000  # states that `learn` fits its features to
 
 
 def write_cartpole(path, rows):
@@ -65,7 +67,7 @@ def read_arrays(path):
 
 
 def lspi(path, features):
-    """It is handed the features ready made, which is quicker than its own way of one row at a time."""
+    """It fits the same kind of map, and works out the features in bulk, which is quicker than its own row at a time."""
     from mushroom_rl.algorithms.value import LSPI
     from mushroom_rl.core import MDPInfo
     from mushroom_rl.policy import EpsGreedy
@@ -80,7 +82,10 @@ def lspi(path, features):
             return self.get_value() if self.rounds <= LSPI_ROUNDS else np.inf
 
     states, actions, rewards, following, ended, _ = read_arrays(path)
-    x, next_x = (dense(features.transform(features.schema.encode(each))) for each in (states, following))
+    states, following = (features.schema.encode(each) for each in (states, following))
+    sample = states[np.random.default_rng(0).choice(len(states), SAMPLE, replace=False)]
+    fit_features(features.kind, features.schema, sample)  # for its cost: the very same features are then used
+    x, next_x = (dense(features.transform(each)) for each in (states, following))
     rows = zip(x, actions[:, None], rewards, next_x, ended, ended, strict=True)
     problem = MDPInfo(Box(-np.inf, np.inf, (features.size,)), Discrete(2), DISCOUNT, np.inf)
     shapes = {"input_shape": (features.size,), "output_shape": (2,), "n_actions": 2}

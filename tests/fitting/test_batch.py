@@ -5,7 +5,8 @@ import pytest
 from scipy import sparse
 
 import untriad as ut
-from untriad.fitting.batch import follow
+from untriad.analysis.transitions import dense
+from untriad.fitting.batch import follow, greedy_under
 from untriad.fitting.design import LogDesign
 from untriad.fitting.numbering import Numbering
 from untriad.fitting.settings import checked
@@ -51,3 +52,24 @@ def test_equal_rows_get_equal_numbers_across_calls():
     known = np.concatenate([part[new] for part, (_, new) in zip(np.split(rows, 3), results, strict=True)])
     assert np.array_equal(known[np.concatenate([numbers for numbers, _ in results])], rows)
     assert len(known) == len(np.unique(rows, axis=0))
+
+
+@pytest.mark.parametrize("features", ["linear", "tiles"])
+def test_sums_that_are_updated_and_added_up_are_those_of_the_rows(features):
+    rng = np.random.default_rng(0)
+    log = ut.read_log(
+        state=rng.normal(size=900),
+        action=rng.integers(3, size=900),
+        reward=rng.normal(size=900),
+        next_state=rng.normal(size=900),
+        terminated=rng.random(900) < 0.2,
+        episode=np.arange(900),
+    )
+    part = Study(log, None, features, checked(True, 0.9, False, "batch", None, 0.0, 1.0, 0), None).pilot
+    (rows,) = log.chunks()
+    x, following = (dense(part.source.features.with_constant(each)) for each in (rows.states, rows.next_states))
+    for _ in range(3):
+        chooser, weights = rng.normal(size=(2, *part.shape))
+        backups = 0.9 * ~rows.terminated * (following @ weights)[np.arange(900), (following @ chooser).argmax(axis=1)]
+        found = part.bootstrap(greedy_under(part, chooser)).ahead(weights)
+        assert found == pytest.approx(x.T @ (np.eye(3)[rows.actions] * backups[:, None]), abs=1e-8)

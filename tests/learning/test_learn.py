@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import untriad as ut
 from untriad.fitting import study
@@ -97,3 +98,27 @@ def test_one_episode_gives_a_model_but_no_value():
     assert model.predict([0, 1]).tolist() == [0, 1]
     assert model.info["value"] is None
     assert "too short" in model.estimate.cautions[0]
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_features_without_a_constant_give_true_values(form, tmp_path):
+    rng = np.random.default_rng(0)
+    states, actions = rng.uniform(-1, 1, (2000, 1)), rng.integers(2, size=2000)
+    log = ut.read_log(state=states, action=actions, reward=5 + (2 * actions - 1) * states[:, 0], one_step=True)
+
+    def own(states):
+        return form(states)
+
+    model = ut.learn(log, discount=1, features=own)
+    model.save(tmp_path / "model.npz")
+    for each in (model, ut.load_model(tmp_path / "model.npz", features=own)):
+        assert each.q_values([[0.5], [0.0]]) == pytest.approx(np.array([[4.5, 5.5], [5, 5]]), abs=1e-2)
+
+
+def test_tiles_of_many_columns_are_solved_exactly():
+    rng = np.random.default_rng(0)
+    states, actions = rng.uniform(-1, 1, (3000, 6)), rng.integers(2, size=3000)
+    log = ut.read_log(state=states, action=actions, reward=(2 * actions - 1) * states[:, 0], one_step=True)
+    model = ut.learn(log, discount=1, features="tiles")
+    assert (model.estimate.solver, model.estimate.status) == ("batch", "converged")
+    assert np.mean(model.predict(states) == (states[:, 0] > 0)) > 0.9

@@ -1,13 +1,14 @@
 """The user's own function, or scikit-learn transformer, as a feature map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from untriad.errors import InputError, optional, whole
-from untriad.features.base import MAX_FEATURES, FeatureMap, Matrix, checked, checked_states
+from untriad.features.base import MAX_FEATURES, FeatureMap, Matrix, beside_ones, checked, checked_states
 from untriad.features.schema import Floats, Schema
 
 _PROBES = 8
@@ -15,16 +16,21 @@ _PROBES = 8
 
 @dataclass(eq=False, repr=False)
 class Custom(FeatureMap):
-    """Code is never saved. `probes` are a few states, and `marks` sums of their features, by which it is recognised."""
+    """Code is never saved. `probes` are a few states, and `marks` sums of their features, by which it is recognised.
+
+    If `constant` is true, a feature that is always 1 follows the function's own.
+    """
 
     kind: ClassVar[str] = "custom"
     function: Any
     probes: Floats
     marks: Floats
+    constant: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(1, bool))
 
     def __post_init__(self) -> None:
         self.probes = checked_states(self.schema, checked("probes", self.probes, (None, None)))
         self.marks = checked("marks", self.marks, (2, whole("The number of probes", len(self.probes), 1, 2 * _PROBES)))
+        self.constant = checked("constant", self.constant, (1,), np.bool_)
         features = _call(self.function, self.schema, self.probes)
         self._size = whole("The number of features", features.shape[1], 1, MAX_FEATURES)
         if (np.abs(_marks(features) - self.marks) > 1e-5 * self.marks[1]).any():
@@ -43,15 +49,14 @@ class Custom(FeatureMap):
 
     @property
     def size(self) -> int:
-        return self._size
+        return self._size + int(self.constant[0])
 
     def _transform(self, encoded: Floats) -> Matrix:
-        if not len(encoded):
-            return _call(self.function, self.schema, self.probes)[:0]
-        features = _call(self.function, self.schema, encoded)
-        if features.shape[1] != self.size:
-            raise InputError(f"The feature function gave {self.size} features at first, and now {features.shape[1]}.")
-        return features
+        features = _call(self.function, self.schema, encoded if len(encoded) else self.probes)
+        if features.shape[1] != self._size:
+            raise InputError(f"The feature function gave {self._size} features at first, and now {features.shape[1]}.")
+        features = beside_ones(features) if self.constant[0] else features
+        return features if len(encoded) else features[:0]
 
 
 def _unfitted(function: Any) -> bool:

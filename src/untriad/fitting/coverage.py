@@ -85,7 +85,7 @@ class Coverage:
         return result
 
     def _references(self) -> tuple[Floats, np.ndarray, Floats]:
-        """Logged states with their actions, in the order of those, and the rate at which each action's rows were drawn."""
+        """Logged states and their actions, sorted by action, and the rate at which each action's rows were drawn."""
         counts = np.maximum(self._part.mean[-1], 1)
         rates = np.minimum(_REFERENCES * np.maximum(1 / self._part.n_rows, 1 / (len(counts) * counts)), 1)
         states, actions = [], []

@@ -43,7 +43,7 @@ def assess(fit: Fit, seed: int) -> Assessment:
             known, policy = points, fit.choice(points)
             q_values, weights = points.features @ fit.weights, points.features @ fit.importance
             values = np.einsum("sa,sa->s", q_values, policy)
-            leverages = np.zeros_like(q_values)
+            leverages = np.zeros(q_values.shape)
             for action, column in enumerate(leverages.T):
                 rows = np.arange(len(column)) if part.source.countable else piece.at[piece.actions == action]
                 for block in blocks(len(rows), points.features):
@@ -53,9 +53,9 @@ def assess(fit: Fit, seed: int) -> Assessment:
                 n_starts += points.starts.sum()
                 totals.starts += points.starts @ (values - value) ** 2
         pairs = piece.at.astype(np.intp) * part.shape[1] + piece.actions
-        errors = piece.rewards + task.discount * piece.going * values.take(piece.to) - q_values.ravel()[pairs]
-        omega = weights.ravel()[pairs]
-        totals.add(piece.group, omega, errors - value * task.average, leverages.ravel()[pairs])
+        errors = piece.rewards + task.discount * piece.going * values.take(piece.to) - q_values.take(pairs)
+        omega = weights.take(pairs)
+        totals.add(piece.group, omega, errors - value * task.average, leverages.take(pairs))
         coverage.add(points, policy, np.bincount(piece.to, task.discount * piece.going * omega, len(values)))
     totals.starts /= max(n_starts * (n_starts - 1), 1)
     low, high, variance, errors = totals.interval(task.spread, seed)

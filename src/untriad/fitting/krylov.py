@@ -1,5 +1,6 @@
 """GMRES in the norm of the predictions, so that dependent features and their scales do not matter to it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ Map = Callable[[Floats], Floats]
 
 _LONGEST, _SHORTEST = 400, 20  # cycles, in steps
 _ENTRIES = 2**24  # of the basis
+_REMEMBERED = 2**14  # weights up to which the metric of each basis vector is kept, which saves two in three
 _CYCLES = 30
 _RESOLVED = 1e-3  # the residual below which a Ritz value counts as an eigenvalue
 
@@ -58,22 +60,27 @@ def _cycle(apply: Map, right: Floats, metric: Map, goal: float) -> tuple[Floats,
     basis, projection = np.empty((most + 1, right.size)), np.zeros((most + 1, most))
     turned = np.eye(most + 1)  # the rotations so far, which make the projection triangular
     basis[0], steps = right.ravel() / size, 0
+    images = np.empty_like(basis) if right.size <= _REMEMBERED else None
+    image = metric(right).ravel() / size
     while steps < most:
+        if images is not None:
+            images[steps] = image
         known, vector = basis[: steps + 1], apply(basis[steps].reshape(shape))
         column = projection[: steps + 2, steps]
         for _ in range(2):  # once is not orthogonal enough
-            overlap = known @ metric(vector).ravel()
+            overlap = known @ metric(vector).ravel() if images is None else images[: steps + 1] @ vector.ravel()
             vector = vector - (overlap @ known).reshape(shape)
             column[:-1] += overlap
-        column[-1] = rest = length(vector, metric)
+        image = metric(vector).ravel()
+        column[-1] = rest = math.sqrt(max(float(vector.ravel() @ image), 0.0))
         top = turned[steps, : steps + 1] @ column[:-1]
-        if not (radius := np.hypot(top, rest)) > 1e-14:  # singular
+        if not (radius := math.hypot(top, rest)) > 1e-14:  # singular
             break
         turned[steps : steps + 2] = np.array([[top, rest], [-rest, top]]) / radius @ turned[steps : steps + 2]
         steps += 1
         if size * abs(turned[steps, 0]) <= goal or rest <= 1e-13:
             break
-        basis[steps] = vector.ravel() / rest
+        basis[steps], image = vector.ravel() / rest, image / rest
     projection = projection[: steps + 1, :steps]
     if not steps:
         return np.zeros(shape), projection

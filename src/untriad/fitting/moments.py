@@ -1,5 +1,7 @@
 """Sums of products of feature rows, and the matrix N that they make for a policy."""
 
+import math
+
 import numpy as np
 from scipy import sparse
 
@@ -36,7 +38,7 @@ def products(features: Matrix, left: np.ndarray, right: np.ndarray, weights: Flo
 
 
 class Moments:
-    """Σx·x̄'ᵀ, and the starts' Σx̄. Both are linear in the policy, so a new policy costs only the rows that it changes."""
+    """Σx·x̄'ᵀ, and the starts' Σx̄. Both are linear in the policy, so a new one costs only the rows that it changes."""
 
     def __init__(self, size: int, actions: int) -> None:
         self.cross, self.starts = np.zeros((size, actions, size, actions)), np.zeros((size, actions))
@@ -44,6 +46,7 @@ class Moments:
     def add(self, points: Points, successors: sparse.coo_array, policy: Floats, before: Floats | None = None) -> None:
         """Count these steps under `policy`, in place of the policy that they were counted under `before`."""
         features, actions = points.features, policy.shape[1]
+        features = dense(features) if math.prod(features.shape) <= _CACHED else features
         pairs, to, counts = successors.row, successors.col, successors.data
         if before is not None:
             changed = np.flatnonzero((policy != before).any(axis=1).take(to))

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _BITS = 20  # of the table of recent rows
+_EARLY = 2**13  # rows
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -16,9 +17,14 @@ class Numbering:
     def __call__(self, *columns: np.ndarray) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
         """Each row's number, and the rows that brought the new numbers, in the order of those."""
         keys = _hashes(*columns)
+        early = self._number(keys[:_EARLY])[1]  # these mostly bring all that is new, and spare the rest a sort
+        numbers, new = self._number(keys)
+        return numbers, np.append(early, new)
+
+    def _number(self, keys: NDArray[np.uint64]) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
         slots = (keys >> np.uint64(64 - _BITS)).astype(np.intp)
-        numbers = self._recent[slots]
-        missed = np.flatnonzero(self._keys[numbers] != keys) if len(self._keys) else np.arange(len(keys))
+        numbers = self._recent.take(slots)
+        missed = np.flatnonzero(self._keys.take(numbers) != keys) if len(self._keys) else np.arange(len(keys))
         if not len(missed):
             return numbers, missed
         distinct, first, back = np.unique(keys[missed], return_index=True, return_inverse=True)

@@ -12,13 +12,14 @@ from scipy import sparse
 from untriad.analysis.transitions import dense
 from untriad.fitting.moments import Moments, products
 from untriad.fitting.pieces import Piece, Points, Source
-from untriad.fitting.regression import DenseGram, Gram, Penalties, Regression, SparseGram, TableGram
+from untriad.fitting.regression import THIN, DenseGram, Gram, Penalties, Regression, SparseGram, TableGram
 from untriad.problems.representation import Matrix
 from untriad.problems.tables import Flags, Floats
 
 Choice = Callable[[Points], Floats]  # a policy: the m×A probabilities at some points
 
 MOST_MOMENTS = 2500  # weights up to which the matrix N may be formed
+_FEW_WEIGHTS = 256  # the same for countable states, whose products are cheap without it
 _SMALL_TABLE = 2**16  # cells of a table of successors that is quicker to fill than to sort
 
 
@@ -64,8 +65,10 @@ class Part:
     def __init__(self, source: Source, groups: Flags | None = None, members: Sequence["Part"] = ()) -> None:
         self.source, self.groups, self.task, self._members = source, groups, source.task, members
         self.shape = (source.features.size + 1, source.n_actions)
-        self._explicit = not source.countable and self.shape[0] * self.shape[1] <= min(MOST_MOMENTS, source.log.n_rows)
-        self._kept: Moments | None = None
+        most = _FEW_WEIGHTS if source.countable else min(MOST_MOMENTS, source.log.n_rows)
+        self._explicit = self.shape[0] * self.shape[1] <= most
+        self._given: Moments | None = None  # under the source's own policy
+        self._kept: Moments | None = None  # under the last of any other
         self._policies: Sequence[Floats | None] = ()  # at each tally, as `_kept` has counted them
         self._sums: list[Matrix] = _added(each._sums for each in members) if members else _added(self._summands())
         going, self.paid, mean, *blocks = self._sums
@@ -83,11 +86,11 @@ class Part:
         """Each tally's steps that go on, Σx·reward, Σx, and Σφφᵀ for each action."""
         source = self.source
         if self._explicit and source.policy is not None:  # the same pass gives N
-            self._kept = Moments(*self.shape)
+            self._given = Moments(*self.shape)
         for tally in self.tallies():
             points, squares = tally.points, []
-            if self._kept is not None:
-                self._kept.add(points, tally.successors, given(points))
+            if self._given is not None:
+                self._given.add(points, tally.successors, given(points))
             if not source.tabular:
                 features = points.features if source.leading is None else points.features[:, source.leading]
                 for counts in tally.counts.T:
@@ -184,17 +187,20 @@ class Part:
 
     def _moments(self, choice: Choice) -> Bootstrap:
         """At most one pass, after which a product costs nothing that grows with the log."""
-        if choice is given and self._kept is not None:
-            found = [self._kept]
+        if choice is given and self._given is not None:
+            found = [self._given]
         elif self.source.held:
-            policies = [choice(piece.points) for piece in self.source.pieces()]
-            found = [each._under(policies) for each in self._members or [self]]
+            members = self._members or [self]
+            policies = [choice(tally.points) for tally in members[0]._tallies]
+            found = [each._under(policies) for each in members]
         else:
             found = [Moments(*self.shape)]
             for tally in self.tallies():
                 found[0].add(tally.points, tally.successors, choice(tally.points))
         cross, starts = _added([each.cross, each.starts] for each in found)
         matrix = self.task.discount * cross.reshape(starts.size, -1)
+        if len(matrix) > _FEW_WEIGHTS and np.count_nonzero(matrix) < THIN * matrix.size:
+            matrix = sparse.csr_array(matrix)
         return Bootstrap(
             lambda weights: (matrix @ weights.ravel()).reshape(self.shape),
             lambda weights: (weights.ravel() @ matrix).reshape(self.shape),

@@ -26,7 +26,7 @@ _BLOCKS = 100
 _THIN = 12  # entries in a sparse row, up to which the factors of Σφφᵀ stay sparse too
 _FEW_FEATURES = 100
 _CHUNK_BYTES = 2**25
-_COUNTED_ROWS = 2**18  # in a chunk of countable states
+_COUNTED_ROWS = 2**17  # in a chunk of countable states
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +150,7 @@ class Source:
                 else np.arange(done, done + count) * len(self._groups) // self.log.n_rows
             )
             done += count
-            group = self._groups[units % len(self._groups)]
+            group = self._groups.take(units - units // len(self._groups) * len(self._groups))  # NumPy's % is slower
             piece = Piece(None, at, chunk.actions.astype(np.int32), chunk.rewards, to, going, chunk.first, group)  # type: ignore[arg-type]
             yield _Table.joined([here, there[others], start]), piece
 
@@ -172,7 +172,7 @@ class Source:
             if needed.any():
                 numbers = np.cumsum(needed, dtype=np.int32) - 1
                 points = self._points(table[np.flatnonzero(needed)], starts[needed])
-                yield replace(piece, points=points, at=numbers[piece.at], to=numbers[piece.to])
+                yield replace(piece, points=points, at=numbers.take(piece.at), to=numbers.take(piece.to))
 
     def _counted(self) -> list[Piece]:
         numbering, found, pieces = Numbering(), [], []
@@ -184,7 +184,7 @@ class Source:
             if table.policy is not None:  # a column may differ between the rows of one state, so it is averaged
                 chances = np.pad(chances, ((0, len(new)), (0, 0)))
                 chances += np.column_stack([np.bincount(numbers, each, count) for each in table.policy.T])
-            pieces.append(replace(piece, at=numbers[piece.at], to=numbers[piece.to]))
+            pieces.append(replace(piece, at=numbers.take(piece.at), to=numbers.take(piece.to)))
         table = _Table.joined(found)
         if table.policy is not None:
             table = replace(table, policy=chances / np.maximum(chances.sum(axis=1, keepdims=True), 1e-300))

@@ -18,7 +18,8 @@ from untriad.problems.representation import Matrix
 from untriad.problems.tables import Floats
 
 _SHARED = 1e-3  # the shared block's penalty: this share of the shrinkage, or of one observation
-_THIN, _SMALL = 0.25, 2**16  # the share of non-zeros below which blocks, if not small, are quicker as sparse
+THIN = 0.25  # the share of non-zeros below which a matrix that is not small is quicker as a sparse one
+_SMALL = 2**16  # entries
 _ROUNDING = 1e-12  # of a feature's sum of squares: a smaller penalty would be lost
 
 
@@ -87,7 +88,7 @@ class DenseGram(Gram):
 
     def __init__(self, blocks: Floats, used: np.ndarray) -> None:
         self.blocks, self.used = blocks, used
-        thin = np.count_nonzero(blocks) < _THIN * blocks.size and blocks.size > _SMALL
+        thin = np.count_nonzero(blocks) < THIN * blocks.size and blocks.size > _SMALL
         self._sparse = SparseGram([sparse.csr_array(block) for block in blocks]) if thin else None
 
     def times(self, weights: Floats) -> Floats:

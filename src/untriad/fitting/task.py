@@ -8,6 +8,7 @@ import numpy as np
 from untriad.errors import InputError
 from untriad.logs import Log
 
+_FORGOTTEN = 750  # horizons, after which a discount's power rounds to 0
 _PATIENCE = 100  # where the rewards set no bound, episodes this many times the log's longest count as endless
 
 
@@ -35,22 +36,29 @@ def survey(log: Log, discount: float, average: bool) -> Task:
     going, last = [math.inf, -math.inf], [math.inf, -math.inf]
     origin, total, squares, returns, endings, age, longest = None, 0.0, 0.0, 0.0, 0, 0, 1
     finished, open_return = 0.0, 0.0  # the sum of the episodes' squared returns, and the return of the last so far
+    counted = 1 + _FORGOTTEN / (1 - discount) if discount < 1 else math.inf
     for chunk in log.chunks():
         rewards, rows = chunk.rewards, np.arange(len(chunk.rewards))
         for bounds, some in ((going, rewards[~chunk.terminated]), (last, rewards[chunk.terminated])):
             bounds[:] = some.min(initial=bounds[0]), some.max(initial=bounds[1])
         origin = float(rewards[0]) if origin is None else origin
-        total += float((rewards - origin).sum())
-        squares += float(np.square(rewards - origin).sum())
-        ages = rows - np.maximum.accumulate(np.where(chunk.first, rows, -age))
-        paying = np.flatnonzero(rewards)
-        paid = np.bincount(
-            np.cumsum(chunk.first)[paying], rewards[paying] * discount ** ages[paying], 1 + chunk.first.sum()
-        )
+        centred = rewards - origin
+        total, squares = total + float(centred.sum()), squares + float(centred @ centred)
+        edges = np.concatenate([[0], np.flatnonzero(chunk.first), [len(rewards)]])  # the first episode goes on
+        lengths, origins = np.diff(edges), np.append(-age, edges[1:-1])
+        ages = rows - np.repeat(origins, lengths)
+        oldest = int(ages.max())
+        # In long episodes, most rewards are too late to count, and their powers are slow to work out.
+        factors = (ages < counted).astype(float)
+        if discount < 1 and oldest < len(ages) // 4:
+            factors = (discount ** np.arange(oldest + 1)).take(ages)
+        elif discount < 1:
+            np.power(discount, ages, out=factors, where=ages < counted)
+        paid = np.where(lengths > 0, np.add.reduceat(rewards * factors, edges[:-1]), 0.0)
         returns += float(paid.sum())
         paid = np.append(paid[0] + open_return, paid[1:])
         finished, open_return = finished + float(paid[:-1] @ paid[:-1]), float(paid[-1])
-        age, longest = int(ages[-1]) + 1, max(longest, int(ages.max()) + 1)
+        age, longest = int(ages[-1]) + 1, max(longest, oldest + 1)
         endings += int(chunk.terminated.sum())
     assert origin is not None
     mean = total / log.n_rows

@@ -78,8 +78,8 @@ def value_of(
     return about.moved(fit.value), fit, reason
 
 
-def with_ridge(fit_at: Callable[[float], Fit], ridge: float | None) -> tuple[Fit, str]:
-    return steadied(fit_at) if ridge is None else (fit_at(ridge), "The ridge was given.")
+def with_ridge(fit_at: Callable[[float], Fit], ridge: float | None, least: float = 0.0) -> tuple[Fit, str]:
+    return steadied(fit_at, least) if ridge is None else (fit_at(ridge), "The ridge was given.")
 
 
 def on_policy_value(part: Part, settings: Settings) -> float:

@@ -18,6 +18,8 @@ from untriad.fitting.valuing import Valuation, value_of, with_ridge
 from untriad.learning.models import LearnedModel, model_of
 from untriad.logs import Log, read_log
 
+_LIGHTER = 100  # than the pilot's ridge: the least that is tried at another shrinkage
+
 
 def learn(
     log: Any,
@@ -43,7 +45,7 @@ def learn(
     folds = _folds(study.folds)
     fit, reason = _controlled(part, settings, PILOT if settings.shrinkage is None else settings.shrinkage)
     if settings.shrinkage is None and fit.status != "diverged" and (amount := for_policy(fit, folds)) != PILOT:
-        fit, reason = _controlled(part, settings, amount)
+        fit, reason = _controlled(part, settings, amount, fit)
     study.report(0.45)
     found = _held_out(fit, folds, study)
     weights, status = fit.weights, fit.status
@@ -58,8 +60,19 @@ def learn(
     return model_of(fit.part, weights, study.estimate(found, fit, reason, status, "learned"))
 
 
-def _controlled(part: Part, settings: Settings, shrinkage: float) -> tuple[Fit, str]:
-    return with_ridge(lambda ridge: improve(part, settings.algorithm, shrinkage, ridge), settings.ridge)
+def _controlled(part: Part, settings: Settings, shrinkage: float, pilot: Fit | None = None) -> tuple[Fit, str]:
+    """Each fit starts from the last that converged. A `pilot` on the same rows shows which ridges are far too light."""
+    start = pilot.weights if pilot is not None and pilot.status == "converged" else None
+
+    def fit_at(ridge: float) -> Fit:
+        nonlocal start
+        fit = improve(part, settings.algorithm, shrinkage, ridge, start)
+        if fit.status != "converged" and start is not None and not ridge:  # the start must not be what costs a ridge
+            fit = improve(part, settings.algorithm, shrinkage, ridge)
+        start = fit.weights if fit.status == "converged" else None
+        return fit
+
+    return with_ridge(fit_at, settings.ridge, 0.0 if pilot is None else pilot.ridge / _LIGHTER)
 
 
 def _folds(parts: list[Part]) -> list[tuple[Part, Part]]:

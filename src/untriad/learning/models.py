@@ -3,16 +3,14 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.sparse.linalg import lsmr
 
-from untriad.features import Tabular
+from untriad.features import Custom, FeatureMap, Tabular, Tiles
 from untriad.fitting.parts import Part
 from untriad.fitting.result import Estimate
 from untriad.model import Model
 from untriad.problems.tables import Flags, Floats
 
 _BELOW = 1e-9  # of the values' size: enough to lose a tie
-_SAMPLE = 5000
 
 
 @dataclass(eq=False, repr=False)
@@ -26,11 +24,9 @@ def model_of(part: Part, weights: Floats, estimate: Estimate) -> LearnedModel:
     source = part.source
     if estimate.status == "diverged":  # no such weights may pass for values
         weights = np.zeros_like(weights)
-    one, exact = _one(part)
-    if not exact:
-        note = "The features cannot represent a constant, so the model's values are offset. Its policy is not affected."
-        estimate = replace(estimate, cautions=(*estimate.cautions, note))
-    table = weights[:-1] + one[:, None] * weights[-1]
+    features, one = _with_one(part)
+    table = one[:, None] * weights[-1]
+    table[: len(weights) - 1] += weights[:-1]
     allowed = _allowed(part)
     if source.tabular:
         # An untried action has its state's value, which can tie with the best that was tried.
@@ -42,23 +38,18 @@ def model_of(part: Part, weights: Floats, estimate: Estimate) -> LearnedModel:
         # The mean of the tried actions is never above their best.
         lower = table[:, tried].mean(axis=1) - _BELOW * (part.size(weights) or 1.0) * one
         table[:, ~tried] = lower[:, None]
-    return LearnedModel(source.features, source.log.actions, table, allowed, estimate.to_dict(), estimate=estimate)
+    return LearnedModel(features, source.log.actions, table, allowed, estimate.to_dict(), estimate=estimate)
 
 
-def _one(part: Part) -> tuple[Floats, bool]:
-    """The weights that predict 1 in every state, and whether they do."""
+def _with_one(part: Part) -> tuple[FeatureMap, Floats]:
+    """The model's features, and their weights that predict 1 in every state. A user's own gain a constant."""
     features = part.source.features
-    if isinstance(features, Tabular):
-        return np.ones(features.size), True
-    rows = features.transform(part.source.log.sample(_SAMPLE))
-    ones = np.ones(rows.shape[0])
-    constant = np.flatnonzero((ones @ rows == len(ones)) & (ones @ (rows * rows) == len(ones)))
-    # The sample may hide that a feature is sometimes 0; the whole log's sums do not.
-    constant = constant[part.mean[constant].sum(axis=1) == part.n_rows]
-    if len(constant):
-        return (np.arange(features.size) == constant[0]).astype(float), True
-    weights = lsmr(rows, ones, atol=1e-12, btol=1e-12, conlim=1e12, maxiter=1000)[0]
-    return weights, bool(np.abs(rows @ weights - 1).max() < 1e-6)
+    if isinstance(features, Custom):
+        features = replace(features, constant=np.ones(1, bool))
+        return features, (np.arange(features.size) == features.size - 1).astype(float)
+    # A table's features add up to 1, as do those of a tiling. The other kinds begin with a constant.
+    count = features.size if isinstance(features, Tabular) else features.blocks[0] if isinstance(features, Tiles) else 1
+    return features, (np.arange(features.size) < count).astype(float)
 
 
 def _allowed(part: Part) -> Flags | None:
