@@ -10,13 +10,21 @@ from typing import Annotated
 
 import typer
 
-from untriad.cli import analyze, evaluate, learn, predict, reproduce, simulate
+from untriad.cli import analyze, evaluate, learn, predict, reproduce, simulate, train
 from untriad.cli.groups import flatten
 from untriad.cli.output import plain
 from untriad.errors import InputError
 from untriad.interrupts import no_lost_interrupts
 
-_COMMANDS = (simulate.simulate, analyze.analyze, evaluate.evaluate, learn.learn, predict.predict, reproduce.reproduce)
+_COMMANDS = (
+    simulate.simulate,
+    analyze.analyze,
+    evaluate.evaluate,
+    learn.learn,
+    train.train,
+    predict.predict,
+    reproduce.reproduce,
+)
 
 app = typer.Typer(
     no_args_is_help=True,

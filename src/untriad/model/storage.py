@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from untriad.archives import MAX_UNPACKED_BYTES
 from untriad.errors import InputError
-from untriad.features import RBF, Column, Custom, FeatureMap, Fourier, Linear, Schema, Tabular, Tiles
+from untriad.features import RBF, Column, Custom, Fourier, Linear, Schema, Tabular, Tiles
 from untriad.features.labels import Label
 from untriad.files import replacing
 from untriad.model.layout import Layout, Leaf

@@ -23,7 +23,7 @@ from untriad.problems import Problem
 
 _SECONDS = 2.0  # between checkpoints, at least
 _SHARE = 0.03  # of the time that writing them may take
-_START_OVER = "To start over, give --no-resume (resume=False), or remove it."
+START_OVER = "To start over, give --no-resume (in Python, resume=False)."
 
 
 class Checkpoints:
@@ -56,17 +56,17 @@ class Checkpoints:
         try:
             settings = dict(json.loads(arrays["settings"].tobytes()))
         except (KeyError, TypeError, ValueError):
-            raise InputError(f"{self.path} is not a checkpoint of a training run. {_START_OVER}") from None
+            raise InputError(f"{self.path} is not a checkpoint of a training run. {START_OVER}") from None
         for name, now in self._settings.items():
             if (then := settings.get(name)) != now:
                 change = f": {then} then, and {now} now" if len(f"{then}{now}") < 400 else ""
                 raise InputError(
-                    f"The checkpoint {self.path} is of a run that differs in its {name}{change}. {_START_OVER}"
+                    f"The checkpoint {self.path} is of a run that differs in its {name}{change}. {START_OVER}"
                 )
         if resume is None and not certain:
             raise InputError(
                 f"The checkpoint {self.path} exists. If your environment and functions are unchanged, continue it with "
-                f"resume=True. {_START_OVER}"
+                f"resume=True. {START_OVER}"
             )
         return arrays
 

@@ -13,6 +13,7 @@ import numpy as np
 from untriad.errors import InputError
 from untriad.files import replacing
 from untriad.logs.tables import connect, literal
+from untriad.training.checkpoints import START_OVER
 from untriad.training.spaces import Actions, Observations
 from untriad.training.stepping import Step
 
@@ -33,9 +34,7 @@ class Recorder:
     def resume(self, size: int, masked: bool) -> None:
         self.size, self.masked = size, masked
         if not (self.partial.is_file() and self.partial.stat().st_size >= size):
-            raise InputError(
-                f"Cannot resume: the log so far, {self.partial}, is missing or cut short. Give --no-resume (resume=False)."
-            )
+            raise InputError(f"The log so far, {self.partial}, is missing or cut short. {START_OVER}")
 
     def write(self, history: list[Step]) -> None:
         episodes, steps, states, actions, rewards, nexts, terminated, truncated, *masks = zip(*history, strict=True)

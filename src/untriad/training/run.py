@@ -14,6 +14,7 @@ from untriad.model.storage import Arrays
 from untriad.training import judging
 from untriad.training.acting import Chances, Following, Greedy, Guided, read_policy
 from untriad.training.agent import Agent
+from untriad.training.checkpoints import START_OVER
 from untriad.training.recording import Recorder
 from untriad.training.result import Curve, TrainedModel
 from untriad.training.stepping import Actor, Step, Stepper
@@ -84,8 +85,9 @@ class Run:
             states, masks = self._masks()
             rows, allowed = model.features.indices(states), np.ones(model.weights.shape, bool)
             allowed[rows[rows >= 0]] = masks[rows >= 0]
+        kind = "given" if hasattr(plan.features, "shape") else model.features.kind  # a table leaves a tabular model
         info = {"environment": plan.name, "algorithm": plan.algorithm.name, "discount": plan.discount}
-        info |= {"steps": self.stepper.steps, "seed": plan.seed, "features": model.features.kind}
+        info |= {"steps": self.stepper.steps, "seed": plan.seed, "features": kind}
         info |= {name: getattr(agent, name) for name in ("status", "ridge", "ridge_reason", "reward_rate")}
         return TrainedModel(
             model.features,
@@ -127,7 +129,7 @@ class Run:
             self._curve, self._sample = list(map(tuple, saved["curve"].tolist())), saved["sample"]
             self._allowed = {state.tobytes(): mask for state, mask in zip(saved["states"], saved["masks"], strict=True)}
         except (KeyError, TypeError, ValueError):
-            raise InputError("The checkpoint is damaged. To start over, give --no-resume (resume=False).") from None
+            raise InputError(f"The checkpoint is damaged. {START_OVER}") from None
         if self.recorder is not None:
             self.recorder.resume(size, bool(masked))
         arrays = {name.removeprefix("agent."): saved[name] for name in saved if name.startswith("agent.")}

@@ -151,10 +151,11 @@ def _plan(
 def _complete(run: Run, checkpoints: Checkpoints | None, progress: Callable[[int, int, float], None] | None) -> None:
     with deferred_interrupt(checkpoints is not None) as interrupted:
         while True:
-            if checkpoints is not None and (interrupted or run.finished or checkpoints.due):
+            last = bool(interrupted) or run.finished  # read once: Ctrl-C may come between saving and stopping
+            if checkpoints is not None and (last or checkpoints.due):
                 checkpoints.save(run.snapshot)
             if progress is not None:
                 progress(min(run.stepper.steps, run.plan.steps), run.plan.steps, run.recent)
-            if interrupted or run.finished:
+            if last:
                 return
             run.advance()

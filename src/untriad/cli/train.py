@@ -1,0 +1,145 @@
+"""`untriad train`."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress, TextColumn
+
+import untriad
+from untriad.algorithms import ALGORITHMS
+from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option
+from untriad.cli.output import plain, print_json, print_line, readable
+
+_CONTROL = "\n".join(("\b", "By default q-learning. One of:", *(n for n, kind in ALGORITHMS.items() if kind.control)))
+_TROUBLE = {
+    "diverged": ("The run diverged. Leave --ridge, --step-size and the target network on auto.", "bold red"),
+    "unsettled": ("The values were still moving at the end. More --steps may improve the policy.", "bold yellow"),
+}
+
+
+def train(
+    environment: Annotated[
+        str, typer.Argument(metavar="ENV_ID", help="A Gymnasium id, a built-in problem, or a problem file.")
+    ],
+    *,
+    steps: Annotated[int, count_option("Steps to take in the environment.")] = 300_000,
+    seed: Annotated[int, count_option("The random seed.", low=0)] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="The file to save the policy to, such as policy.npz.")
+    ] = None,
+    algorithm: Annotated[str | None, typer.Option("--algorithm", "-a", metavar="NAME", help=_CONTROL)] = None,
+    discount: Annotated[Any, number_option("Discount of future rewards (default: the problem's, or 0.99).")] = None,
+    average_reward: Annotated[
+        bool, typer.Option("--average-reward", help="Maximise the reward per step, for a task that never ends.")
+    ] = False,
+    features: Annotated[
+        str, typer.Option(metavar="KIND", help="auto, tabular, linear, tiles, fourier or rbf.")
+    ] = "auto",
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keep the run here, instead of in MODEL.checkpoint.")
+    ] = None,
+    resume: Annotated[
+        bool | None,
+        typer.Option("--resume/--no-resume", help="Continue from the checkpoint if there is one (the default)."),
+    ] = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="LOG", help="Write every step to a .csv, .tsv, .csv.gz or .parquet log.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the learning curve as .png, .svg or .pdf.")
+    ] = None,
+    as_json: Json = False,
+    options: AlgorithmOptions,
+) -> None:
+    """Learn a policy by acting in a Gymnasium environment.
+
+    After Ctrl-C or a kill, the same command continues the run. A run that diverges saves nothing.
+
+    \b
+    Example:
+      untriad train MountainCar-v0 --steps 300000 --seed 0 --out policy.npz
+    """
+    from untriad.training.training import check_files, checkpoint_for, default_algorithm
+
+    if plot is not None:
+        from untriad.plots import canvas
+
+        canvas.check_format(plot)
+    check_files(out=out, checkpoint=checkpoint, record=record, plot=plot)
+    try:
+        with _progress_bar("reward per step" if average_reward else "return") as progress:
+            model = untriad.train(
+                environment,
+                steps=steps,
+                seed=seed,
+                algorithm=options.algorithm(algorithm or default_algorithm(average_reward)),
+                discount=discount,
+                average_reward=average_reward,
+                features=features,
+                out=out,
+                checkpoint=checkpoint,
+                resume=resume,
+                record=record,
+                progress=progress,
+            )
+    except KeyboardInterrupt:
+        if (kept := checkpoint or (out and checkpoint_for(out))) and kept.exists():
+            same = "Without --no-resume, the same" if resume is False else "The same"
+            print(f"Stopped. {same} command continues from {plain(kept)}.", file=sys.stderr)
+        raise
+    if plot is not None:
+        model.plot(plot)
+    saved = None if model.status == "diverged" else out
+    if as_json:
+        print_json(model.to_dict() | {"model": saved and str(saved)})
+    else:
+        _summary(model.info)
+        for path in filter(None, (saved, record, plot)):
+            print_line(f"Wrote {path}")
+        if saved is None:
+            print_line(f"Nothing was written to {out}." if out else "The policy was not saved: --out names its file.")
+    if model.status == "diverged":
+        raise typer.Exit(1)
+
+
+def _summary(info: dict[str, Any]) -> None:
+    if info["status"] in _TROUBLE:
+        print_line(*_TROUBLE[info["status"]])
+    score = f"{readable(info['mean_return'])} (standard error {info['standard_error']:.2g})"
+    if info["discount"] is None:
+        print_line(f"Reward per step of the greedy policy: {score}", "bold")
+    else:
+        print_line(f"Mean return of 100 greedy episodes: {score}", "bold")
+    if info["capped"]:
+        hint = " If the task never ends, try --average-reward." * (info["capped"] == 100)
+        print_line(f"{info['capped']} of them had not ended after {info['cap']:,} steps, and were stopped.{hint}")
+    aim = "average reward" if info["discount"] is None else f"discount {info['discount']:g}"
+    resumed = "" if info["resumed_from"] is None else f", resumed from step {info['resumed_from']:,}"
+    print_line()
+    print_line(f"Run       {info['environment']}, {info['steps']:,} steps, seed {info['seed']}{resumed}")
+    print_line(f"Learning  {info['algorithm']}, {aim}, {info['features']} features")
+    print_line(f"Ridge     {readable(info['ridge'])}. {info['ridge_reason']}")
+    print_line(f"Status    {info['status']}")
+    print_line()
+
+
+@contextmanager
+def _progress_bar(measure: str) -> Iterator[Callable[[int, int, float], None]]:
+    columns = (*Progress.get_default_columns(), TextColumn("{task.fields[recent]}"))
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
+    ) as bar:
+        task = bar.add_task("Training", total=None, recent="")
+
+        def show(done: int, total: int, recent: float) -> None:
+            bar.update(task, completed=done, total=total, description="Training" if done < total else "Testing")
+            if not math.isnan(recent):
+                bar.update(task, recent=f"recent {measure} {readable(recent)}")
+
+        yield show

@@ -1,0 +1,42 @@
+import json
+
+import untriad as ut
+
+
+def test_the_json_is_the_function_s_result_and_the_files_are_written(cli, tmp_path):
+    out, log, plot = (tmp_path / name for name in ("model.npz", "log.parquet", "curve.png"))
+    line = "train FrozenLake-v1 --steps 2e3 --seed 3 --json"
+    result = cli(line, "--out", out, "--record", log, "--plot", plot).json()
+    model = ut.train("FrozenLake-v1", steps=2000, seed=3)
+    assert [result[key] for key in ("mean_return", "ridge", "status")] == [model.mean_return, model.ridge, model.status]
+    assert result["curve"]["steps"][-1] == 2000
+    assert (ut.load_model(out).weights == model.weights).all()
+    assert plot.read_bytes().startswith(b"\x89PNG")
+    assert cli("evaluate --discount 0.99 --json", log, "--policy", out).json()["value"] >= 0
+
+
+def test_the_summary_says_what_was_capped_and_not_saved(cli):
+    outcome = cli("train w-to-2w --steps 500")
+    assert outcome.code == 0
+    assert "100 of them had not ended after 1,000 steps" in outcome.out
+    assert "not saved" in outcome.out
+
+
+def test_a_diverged_run_exits_1_and_leaves_the_model(cli, tmp_path):
+    out = tmp_path / "model.npz"
+    out.write_bytes(b"an earlier model")
+    outcome = cli("train w-to-2w --steps 20000 --no-target --ridge 0 --step-size 0.1 --json --out", out)
+    assert (outcome.code, json.loads(outcome.out)["status"]) == (1, "diverged")
+    assert out.read_bytes() == b"an earlier model"
+
+
+def test_bad_input_exits_2(cli, tmp_path):
+    for words, message in [
+        (["Pendulum-v1"], "continuous"),
+        (["Nowhere-v0"], "Unknown environment 'Nowhere-v0'"),
+        (["boyan", "--out", tmp_path], "is a folder"),
+        (["boyan", "--plot", "curve.gif"], ".png"),
+    ]:
+        outcome = cli("train", *words)
+        assert (outcome.code, outcome.out) == (2, "")
+        assert message in outcome.err
