@@ -6,6 +6,7 @@ from scipy import sparse
 
 import untriad as ut
 from untriad.analysis.transitions import dense
+from untriad.fitting import regression
 from untriad.fitting.batch import follow, greedy_under
 from untriad.fitting.design import LogDesign
 from untriad.fitting.numbering import Numbering
@@ -43,6 +44,19 @@ def test_the_fixed_point_is_the_papers(features, states, average, ridge):
     (piece,) = part.pieces()
     importance = (piece.points.features @ fit.importance)[piece.at, piece.actions]
     assert importance @ rewards == pytest.approx(fit.value, abs=1e-4)
+
+
+@pytest.mark.parametrize("cached", [0, 2**18])
+def test_both_ways_of_the_dense_regression_solve_the_normal_equations(cached, monkeypatch):
+    monkeypatch.setattr(regression, "_CACHED", cached)
+    rng = np.random.default_rng(0)
+    own, actions, targets = rng.normal(size=(200, 4)) * [1, 0, 1, 1], rng.integers(3, size=200), rng.normal(size=200)
+    rows, taken = np.column_stack([own, np.ones(200)]), np.eye(3)[actions]
+    x = np.hstack([rows, *(own * column[:, None] for column in taken.T)])
+    expected = x @ np.linalg.solve(x.T @ x + np.diag([0.5] * 4 + [0] + [2.0] * 12), x.T @ targets)
+    gram = regression.DenseGram(np.einsum("na,ni,nj->aij", taken, rows, rows), np.arange(5))
+    solver = gram.regression(regression.Penalties(np.full(4, 0.5), np.full(4, 2.0)))
+    assert (rows @ solver.weights(rows.T @ (taken * targets[:, None])))[taken > 0] == pytest.approx(expected)
 
 
 def test_equal_rows_get_equal_numbers_across_calls():

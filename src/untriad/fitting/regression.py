@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack, lu_factor
+from scipy.linalg import blas, lapack, lu_factor
 from scipy.sparse.linalg import splu
 
 from untriad.problems.representation import Matrix
@@ -19,7 +19,7 @@ from untriad.problems.tables import Floats
 
 _SHARED = 1e-3  # the shared block's penalty: this share of the shrinkage, or of one observation
 THIN = 0.25  # the share of non-zeros below which a matrix that is not small is quicker as a sparse one
-_SMALL = 2**16  # entries
+_SMALL, _CACHED = 2**16, 2**18  # entries
 _ROUNDING = 1e-12  # of a feature's sum of squares: a smaller penalty would be lost
 
 
@@ -87,6 +87,9 @@ class DenseGram(Gram):
     """`used` are the features that the blocks hold, the constant last. The weights of the others are 0."""
 
     def __init__(self, blocks: Floats, used: np.ndarray) -> None:
+        met = np.append(np.flatnonzero(np.einsum("aii->i", blocks)[:-1]), len(used) - 1)
+        if 1 < len(met) < len(used):  # many tiles are never met, and the work grows with the cube
+            blocks, used = blocks.take(met, 1).take(met, 2), used[met]
         self.blocks, self.used = blocks, used
         thin = np.count_nonzero(blocks) < THIN * blocks.size and blocks.size > _SMALL
         self._sparse = SparseGram([sparse.csr_array(block) for block in blocks]) if thin else None
@@ -117,9 +120,16 @@ class DenseGram(Gram):
 
         def weights(sums: Floats) -> Floats:
             inner = sums.take(used, 0)
-            shared = lapack.dgetrs(*factors, _each(kept, inner).sum(axis=1))[0]
-            found = (shared @ kept).T
-            found[:-1] += _each(turned, _each(root, inner[:-1]))
+            if root.size <= _CACHED:
+                shared = lapack.dgetrs(*factors, _each(kept, inner).sum(axis=1))[0]
+                found = (shared @ kept).T
+                found[:-1] += _each(turned, _each(root, inner[:-1]))
+            else:  # the same from the triangles alone, since reading the matrices is then what takes the time
+                alone, edge = _through(root, inner[:-1]), kept[:, -1, :-1].T
+                right = np.append(deviation * alone.sum(axis=1), inner[-1].sum() + np.vdot(edge, inner[:-1]))
+                shared = lapack.dgetrs(*factors, right)[0]
+                drawn = _through(root, np.repeat((deviation * shared[:-1])[:, None], len(root), axis=1))
+                found = np.vstack([alone + drawn + shared[-1] * edge, np.full(len(root), shared[-1])])
             result = np.zeros(sums.shape)
             result[used] = found
             return result
@@ -160,6 +170,12 @@ class SparseGram(Gram):
 def _each(matrices: Floats, columns: Floats) -> Floats:
     """Each action's matrix times its column."""
     return (matrices @ np.ascontiguousarray(columns.T)[:, :, None])[:, :, 0].T
+
+
+def _through(roots: Floats, columns: Floats) -> Floats:
+    """Each action's column times RᵀR, where R is its lower triangle."""
+    pairs = zip(roots, columns.T, strict=True)
+    return np.column_stack([blas.dtrmv(root.T, blas.dtrmv(root.T, column, trans=1)) for root, column in pairs])
 
 
 def _by_counts(inverse: Floats) -> Callable[[Matrix, int], Floats]:
