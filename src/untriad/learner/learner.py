@@ -130,18 +130,31 @@ class Learner:
             run["stopped"] = False
         return bool(run["steps"] > steps)
 
-    def target_values(self, indices: NDArray[np.int32], values: Floats) -> Floats:
-        """xᵀθ for each of A rows, in O(non-zeros). Row a has `values[a]` at `indices[a]`; both arrays are A×k."""
-        batch, out = self._batch, np.empty(len(indices))
+    def target_values(self, indices: NDArray[np.int32], values: Floats, actions: int = 1) -> Floats:
+        """φᵀθ for each action, in O(non-zeros), where φ has `values` at `indices` and θ is read as p×`actions`."""
+        batch, out = self._batch, np.empty(actions)
         batch.use(sparse)
         b, c = batch.runs["b"].item(), batch.runs["c"].item()
         if not (
-            indices.ndim == values.ndim == 2
+            actions
+            and indices.ndim == values.ndim == 1
             and indices.dtype.kind in "iu"
             and compiled(lookup.target_values)(batch.memory.vectors, self.n_features, b, c, indices, values, out)
         ):
-            raise InputError(f"indices and values must both be A×k, with indices from 0 to {self.n_features - 1}.")
+            raise InputError(
+                f"indices and values must be vectors of one length, and the indices whole numbers that are rows of "
+                f"{self.n_features} weights in {actions} columns."
+            )
         return out
+
+    def average_every(self, steps: int) -> None:
+        """Have the average take in the weights soon, at a cost of O(d), if it has not done so for this many steps.
+
+        By itself it does so every d/2 steps at most, which is too seldom where few of the weights are ever used.
+        """
+        last = self._batch.runs["last_snapshot"]
+        if self.steps - last[0] >= steps:
+            last[0] = -self.n_features
 
     def arrays(self) -> saving.Arrays:
         """All that has been learned, as plain arrays for `restore`."""

@@ -1,4 +1,4 @@
-"""Target values of a few sparse rows, read in place from the sparse store."""
+"""Target values of one sparse row, read in place from the sparse store."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,16 +9,18 @@ from untriad.engine.state import Floats
 def target_values(
     vectors: Floats, size: int, b: float, c: float, indices: NDArray[np.int32], values: Floats, out: Floats
 ) -> bool:
-    """θ = b·V + c·U, with U[j] and V[j] side by side. False if the shapes differ or an index is out of range."""
-    if indices.shape != values.shape:
+    """θ = b·V + c·U, with U[j] and V[j] side by side. False if the lengths differ or an index is out of range."""
+    count, rows = len(out), size // len(out)
+    if len(indices) != len(values):
         return False
-    for row in range(len(indices)):
+    for j in indices:
+        if not 0 <= j < rows:
+            return False
+    for action in range(count):
         u = v = 0.0
-        for k in range(indices.shape[1]):
-            j = indices[row, k]
-            if not 0 <= j < size:
-                return False
-            u += values[row, k] * vectors[0, 2 * j]
-            v += values[row, k] * vectors[0, 2 * j + 1]
-        out[row] = b * v + c * u
+        for k in range(len(indices)):
+            place = np.uint64(2 * (np.int64(indices[k]) * count + action))
+            u += values[k] * vectors[0, place]
+            v += values[k] * vectors[0, place + np.uint64(1)]
+        out[action] = b * v + c * u
     return True

@@ -45,7 +45,7 @@ def from_arrays(batch: Batch, arrays: Mapping[str, Any]) -> None:
     scalars = {field: saved(arrays, name, batch.runs[field][0]) for name, field in _FIELDS.items()}
     values = {name: saved(arrays, name, vector) for name, vector in vectors.items()}
     steps = int(scalars["steps"])
-    counts = [scalars[name] for name in ("last_snapshot", "raised_at", "judged_at", "window_start", "last_tick")]
+    counts = [scalars[name] for name in ("raised_at", "judged_at", "window_start", "last_tick")]
     if not (0 <= min(counts) <= max(counts) <= steps <= scalars["next_tick"] < 2**60 and scalars["caution"] >= 1):
         raise InputError("The saved learner is damaged: its counters do not fit together.")
     if not 0 <= scalars["window"] < WINDOWS:

@@ -9,18 +9,20 @@ from scipy import sparse
 
 from untriad.algorithms import Algorithm, make_algorithm
 from untriad.errors import InputError, whole
-from untriad.features import Schema
+from untriad.features import Schema, Tabular
 from untriad.features.schema import Floats
 from untriad.learner import Learner
 from untriad.learner.saving import Arrays, saved
 from untriad.model import Model
+from untriad.training.automatic import choose_features
 from untriad.training.exploration import Explorer
-from untriad.training.pairs import Pairs, PairTable, choose_features
+from untriad.training.pairs import Handle, Pairs, PairTable
 
-Handle = tuple[NDArray[np.int32], Floats, Floats]  # the A×k indices and values of a state's rows, and the state
 Mask = NDArray[Any] | None
 
-_BUFFER = 128  # transitions in one update
+_BUFFER = 128  # most transitions in one update
+_SNAPSHOTS = 50  # in the average, for as many steps again as have been taken
+_SNAPSHOT_COST = 32  # most weights that they may read for each step
 
 
 class Agent:
@@ -57,24 +59,24 @@ class Agent:
         self._pairs = (
             PairTable(features, schema, n_actions)
             if isinstance(features, np.ndarray) or sparse.issparse(features)
-            else Pairs(choose_features(features, schema, sample, bounds, seed), n_actions)
+            else Pairs(choose_features(features, schema, n_actions, sample, bounds, seed), n_actions)
         )
         self.features, self._policy = self._pairs.features, policy
         self._learner = Learner(self.algorithm, self._pairs.size, discount, initial_weights=initial_weights, seed=seed)
-        self._explorer = Explorer(self.algorithm, whole("steps", steps), seed)
+        tabular = isinstance(self.features, Tabular)
+        self._explorer = Explorer(self.algorithm, whole("steps", steps), seed, tabular=tabular)
+        self._room = 1
         self._pending: list[tuple[Handle, int, float, Handle, bool, bool, Mask]] = []
 
     def see(self, state: ArrayLike) -> Handle:
         """The features of an encoded state, for `act` and `learn`."""
-        state = np.array(state, float)
-        indices, values = self._pairs.rows(state)
-        return indices, values, state
+        return self._pairs.see(np.array(state, float))
 
     def act(self, handle: Handle, mask: Mask = None) -> int:
         """The index of an allowed action: mostly the best under the target weights."""
         if self._policy is not None:
             return self._explorer.follow(self._chances(handle, mask), mask)
-        return self._explorer.choose(self._learner.target_values(handle[0], handle[1]).tolist(), mask)
+        return self._explorer.choose(self._pairs.target_values(self._learner, handle), mask)
 
     def learn(
         self,
@@ -89,32 +91,31 @@ class Agent:
         """Learn from a transition, at the latest after a few more."""
         mask = None if next_mask is None else np.array(next_mask, bool)
         self._pending.append((handle, action, reward, next_handle, terminated, truncated, mask))
-        if len(self._pending) >= _BUFFER:
+        if len(self._pending) >= self._room:
             self._update()
 
     def _update(self) -> None:
-        pending, self._pending = self._pending, []
-        handles, actions, rewards, nexts, terminated, truncated, masks = zip(*pending, strict=True)
-        x = self._matrix(
-            [h[0][a : a + 1] for h, a in zip(handles, actions)], [h[1][a : a + 1] for h, a in zip(handles, actions)]
-        )
-        ended, allowed = np.array(terminated, bool), self._allowed(masks)
-        if self._policy is None:
-            next_x = self._matrix([h[0] for h in nexts], [h[1] for h in nexts])
-        else:
+        handles, actions, rewards, nexts, terminated, truncated, masks = zip(*self._pending, strict=True)
+        taken, ended, allowed = np.array(actions, np.int64), np.array(terminated, bool), self._allowed(masks)
+        x, next_x = self._pairs.rows(handles, taken), self._pairs.rows(nexts)
+        if self._policy is not None:
             if allowed is not None:
                 ended |= ~allowed.any(axis=1)
-            chances = [np.zeros(self.n_actions) if e else self._chances(h, m) for h, m, e in zip(nexts, masks, ended)]
-            values = [(h[1] * p[:, None]).reshape(1, -1) for h, p in zip(nexts, chances)]
-            next_x, allowed = self._matrix([h[0].reshape(1, -1) for h in nexts], values), None
-        self._learner.update(
+            chances = np.zeros((len(nexts), self.n_actions))
+            for row in np.flatnonzero(~ended):
+                chances[row] = self._chances(nexts[row], masks[row])
+            parts = next_x.data * chances.ravel().repeat(np.diff(next_x.indptr)), next_x.indices
+            next_x, allowed = sparse.csr_array((*parts, next_x.indptr[:: self.n_actions]), shape=x.shape), None
+        learner = self._learner
+        learner.update(
             x, np.array(rewards, float), next_x, terminated=ended, truncated=np.array(truncated, bool), mask=allowed
         )
+        learner.average_every(max(learner.steps // _SNAPSHOTS, learner.n_features // _SNAPSHOT_COST))
+        self._empty_buffer()
 
-    def _matrix(self, indices: list[Any], values: list[Any]) -> sparse.csr_array:
-        lengths = np.repeat([each.shape[1] for each in indices], len(indices[0]))
-        parts = np.concatenate(values, axis=None), np.concatenate(indices, axis=None), np.append(0, lengths.cumsum())
-        return sparse.csr_array(parts, shape=(len(lengths), self._pairs.size))
+    def _empty_buffer(self) -> None:
+        """What waits to be learned is never more than a small part of what has been."""
+        self._pending, self._room = [], min(_BUFFER, 1 + self._learner.steps // 16)
 
     def _allowed(self, masks: Sequence[Mask]) -> NDArray[np.bool_] | None:
         if all(mask is None for mask in masks):
@@ -133,7 +134,7 @@ class Agent:
         return chances / chances.sum()
 
     def model(self, actions: Sequence[Any]) -> Model:
-        """The answer so far. Asking for it does not change the run."""
+        """The answer so far. Asking for it does not change the run. Weights that blew up are made finite."""
         weights = np.nan_to_num(self._pairs.columns(self._learner.weights))
         return Model(self.features, tuple(actions), weights)
 
@@ -182,6 +183,7 @@ class Agent:
             {name.removeprefix("learner."): arrays[name] for name in arrays if name.startswith("learner.")}
         )
         agent._explorer.acted = whole("The saved count of actions", int(saved(arrays, "acted", np.int64(0))), low=0)
+        agent._empty_buffer()
         actions = saved(arrays, "actions", np.empty(0, np.int64), any_length=True)
         if len(actions) > _BUFFER or not ((actions >= 0) & (actions < n_actions)).all():
             raise InputError("The saved agent is damaged: its last actions are out of range.")

@@ -1,56 +1,21 @@
-"""The features of every action in a state, and the automatic choice of a feature map for an environment."""
+"""From the features of a state to those of its pairs with each action."""
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from untriad.compiling import compiled
 from untriad.errors import InputError, whole
-from untriad.features import MAX_TABULAR_STATES, FeatureMap, Schema, Tabular, Tiles, fit_features
-from untriad.features.scaling import fit_box
+from untriad.features import FeatureMap, Schema, Tabular, Tiles
 from untriad.features.schema import Floats
+from untriad.learner import Learner
+from untriad.learner.learner import MAX_FEATURES
 
-Rows = tuple[NDArray[np.int32], Floats]  # both A×k: action a has `values[a]` at `indices[a]`
-
-_SMALL_GRID = 2**14  # cells of several columns, above which generalising beats a table
-_WIDENING = 0.25  # of the warm-up's range, on each side that has no bound
-
-
-def choose_features(features: Any, schema: Schema, sample: Floats | None, bounds: Any, seed: int) -> FeatureMap:
-    """A table of all states where they can be listed, and tiles otherwise. A warm-up never shows every state."""
-    sample = np.empty((0, len(schema.columns))) if sample is None else sample
-    if not isinstance(features, str) or features not in ("auto", "tabular", "tiles", "fourier"):
-        return fit_features(features, schema, sample, seed=seed)
-    seen, box = fit_box(schema, sample), fit_box(schema, sample, bounds)
-    given = np.full_like(box, np.inf) if bounds is None else np.array(bounds, float).reshape(box.shape)
-    known = np.abs(given) < 1e30
-    if features in ("auto", "tabular"):
-        most = _SMALL_GRID if features == "auto" and len(schema.columns) > 1 else MAX_TABULAR_STATES
-        numbers = sample[:, schema.numeric]
-        countable = known.all() and (numbers == numbers.round()).all()
-        if countable and (states := _grid(schema, box, most)) is not None:
-            return Tabular(schema, states)
-        if features == "tabular":
-            raise InputError(
-                f"Tabular features need at most {most:,} states, of labels or bounded whole numbers. Use tiles."
-            )
-    box = np.where(known, box, box + _WIDENING * np.outer([-1, 1], seen[1] - seen[0]))
-    return fit_features("fourier" if features == "fourier" else "tiles", schema, sample, seed=seed, bounds=box)
-
-
-def _grid(schema: Schema, box: Floats, most: int) -> Floats | None:
-    """Every combination of labels and whole numbers, unless there are more than `most`."""
-    ends = {j: (0, count) for j, count in schema.categories.items()}
-    ends |= {j: (math.ceil(low), math.floor(high) + 1) for j, low, high in zip(schema.numeric, *box, strict=True)}
-    if math.prod(end - start for start, end in ends.values()) > most:
-        return None
-    states = np.empty((1, 0))
-    for j in range(len(ends)):
-        values = np.arange(*ends[j], dtype=float)
-        states = np.column_stack([states.repeat(len(values), axis=0), np.tile(values, len(states))])
-    return states
+Indices = NDArray[np.int32]
+Handle = tuple[Indices, Floats, Floats]  # the indices and values of φ(s), and s
 
 
 class Pairs:
@@ -58,17 +23,32 @@ class Pairs:
 
     def __init__(self, features: FeatureMap, n_actions: int) -> None:
         self.features, self.n_actions = features, n_actions
-        self.size = whole("The number of features times actions", features.size * n_actions, high=2**27)
-        self._shifts = np.arange(n_actions, dtype=np.int32)[:, None]
+        self.size = self._width = whole("Features times actions", features.size * n_actions, high=MAX_FEATURES)
         self._active = features.active if isinstance(features, Tiles | Tabular) else None
-        self._ones = np.ones((n_actions, len(features.blocks) if isinstance(features, Tiles) else 1))
+        self._ones = np.ones(len(features.blocks) if isinstance(features, Tiles) else 1)
 
-    def rows(self, state: Floats) -> Rows:
-        if self._active is not None and (active := self._active(state))[0] >= 0:
-            return active * self.n_actions + self._shifts, self._ones
+    def see(self, state: Floats) -> Handle:
+        if self._active is not None:
+            if (active := self._active(state))[0] < 0:
+                raise InputError(f"The state {state} is not in the table of states. Use tiles as the features.")
+            return active, self._ones, state
         row = self.features.transform(state[None])
-        indices, values = (row.indices, row.data) if sparse.issparse(row) else (np.arange(row.shape[1]), row[0])  # type: ignore[union-attr]
-        return indices.astype(np.int32) * self.n_actions + self._shifts, np.tile(values, (self.n_actions, 1))
+        if isinstance(row, np.ndarray):
+            return np.arange(row.shape[1], dtype=np.int32), row[0].copy(), state
+        return row.indices.astype(np.int32), row.data, state
+
+    def target_values(self, learner: Learner, handle: Handle) -> list[float]:
+        return learner.target_values(handle[0], handle[1], self.n_actions).tolist()
+
+    def rows(self, handles: Sequence[Handle], actions: NDArray[np.int64] | None = None) -> sparse.csr_array:
+        """x(s, a) for the given action in each state, or else for every action."""
+        if actions is not None and not 0 <= actions.min() <= actions.max() < self.n_actions:
+            raise InputError(f"An action's index must be from 0 to {self.n_actions - 1}.")
+        indices, values, _ = zip(*handles, strict=True)
+        lengths = np.fromiter(map(len, indices), np.int64, len(handles))
+        first, each = (np.zeros_like(lengths), self.n_actions) if actions is None else (actions, 1)
+        parts = compiled(_place)(np.concatenate(indices), np.concatenate(values), lengths, first, each, self.n_actions)
+        return sparse.csr_array(parts, shape=(len(handles) * each, self._width))
 
     def columns(self, weights: Floats) -> Floats:
         """The weights as a model holds them."""
@@ -76,7 +56,7 @@ class Pairs:
 
 
 class PairTable(Pairs):
-    """A finite problem's own x(s, a): S×A×d, or S·A sparse rows. The model holds the table of its action values."""
+    """A finite problem's own x(s, a): S×A×d, or S·A rows. The model holds the table of its action values."""
 
     def __init__(self, table: Any, schema: Schema, n_actions: int) -> None:
         if len(schema.columns) != 1 or not schema.categories:
@@ -89,19 +69,33 @@ class PairTable(Pairs):
         self._table = sparse.csr_array(table.reshape(count * n_actions, self.size), dtype=float)
         if not np.isfinite(self._table.data).all():
             raise InputError("A table of features must hold finite numbers only.")
-        self._known: dict[int, Rows] = {}
 
-    def rows(self, state: Floats) -> Rows:
-        index = int(state[0])
-        if index not in self._known:
-            whole("A state of the table", index, 0, self.features.size - 1)
-            part = self._table[index * self.n_actions : (index + 1) * self.n_actions]
-            lengths = np.diff(part.indptr)
-            filled = np.arange(lengths.max()) < lengths[:, None]
-            indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape)
-            indices[filled], values[filled] = part.indices, part.data
-            self._known[index] = indices, values
-        return self._known[index]
+    def target_values(self, learner: Learner, handle: Handle) -> list[float]:
+        table, first = self._table, int(handle[0][0]) * self.n_actions
+        starts = table.indptr[first : first + self.n_actions + 1].tolist()
+        parts = map(slice, starts, starts[1:])
+        return [learner.target_values(table.indices[part], table.data[part]).item() for part in parts]
+
+    def rows(self, handles: Sequence[Handle], actions: NDArray[np.int64] | None = None) -> sparse.csr_array:
+        return self._table[super().rows(handles, actions).indices]
 
     def columns(self, weights: Floats) -> Floats:
         return super().columns(self._table @ weights)
+
+
+def _place(
+    indices: Indices, values: Floats, lengths: NDArray[np.int64], first: NDArray[np.int64], each: int, n_actions: int
+) -> tuple[Floats, Indices, Indices]:
+    """CSR arrays with `each` rows for each state, for its actions from `first` on."""
+    data, columns = np.empty(len(values) * each), np.empty(len(values) * each, np.int32)
+    starts = np.zeros(len(lengths) * each + 1, np.int32)
+    source = place = 0
+    for state in range(len(lengths)):
+        for row in range(each):
+            for k in range(lengths[state]):
+                to, of = np.uint64(place + k), np.uint64(source + k)
+                data[to], columns[to] = values[of], indices[of] * n_actions + first[state] + row
+            place += lengths[state]
+            starts[state * each + row + 1] = place
+        source += lengths[state]
+    return data, columns, starts
