@@ -9,7 +9,7 @@ from scipy import sparse
 
 from untriad.algorithms import Algorithm, make_algorithm
 from untriad.errors import InputError, whole
-from untriad.features import Schema, Tabular
+from untriad.features import RBF, FeatureMap, Fourier, Linear, Schema, Tabular, Tiles
 from untriad.features.schema import Floats
 from untriad.learner import Learner
 from untriad.learner.saving import Arrays, saved
@@ -155,16 +155,16 @@ class Agent:
         return self._learner.reward_rate
 
     def arrays(self) -> Arrays:
-        """All that has changed since the agent was made. The feature map is not among it: the model holds that."""
-        width = len(self.features.schema.columns)
-        handles, actions, rewards, nexts, terminated, truncated, masks = (
-            list(zip(*self._pending, strict=True)) or [()] * 7
-        )
-        allowed = self._allowed(masks)
-        return {f"learner.{name}": array for name, array in self._learner.arrays().items()} | {
+        """All that the agent has chosen and learned, with the transitions that wait for the next update."""
+        columns = list(zip(*self._pending, strict=True)) or [()] * 7
+        handles, actions, rewards, nexts, terminated, truncated, masks = columns
+        shape, allowed = (len(handles), len(self.features.schema.columns)), self._allowed(masks)
+        arrays = {f"learner.{name}": array for name, array in self._learner.arrays().items()}
+        arrays |= {f"{self.features.kind}.{name}": array for name, array in self.features.arrays().items()}
+        return arrays | {
             "acted": np.array(self._explorer.acted, np.int64),
-            "states": np.array([h[2] for h in handles]).reshape(-1, width),
-            "next_states": np.array([h[2] for h in nexts]).reshape(-1, width),
+            "states": np.array([state for _, _, state in handles]).reshape(shape),
+            "next_states": np.array([state for _, _, state in nexts]).reshape(shape),
             "actions": np.array(actions, np.int64),
             "rewards": np.array(rewards, float),
             "terminated": np.array(terminated, bool),
@@ -173,15 +173,17 @@ class Agent:
         }
 
     @staticmethod
-    def restore(arrays: Mapping[str, Any], schema: Schema, n_actions: int, **settings: Any) -> "Agent":
+    def restore(
+        arrays: Mapping[str, Any], schema: Schema, n_actions: int, *, features: Any = "auto", **settings: Any
+    ) -> "Agent":
         """The agent that gave these `arrays`, from the arguments that it was made with.
 
-        Give `features=model.features` (or the table of x(s, a) again); `sample` and `bounds` are then not needed.
+        Features that were asked for by kind are read from the arrays, since a later version might choose others.
         """
-        agent = Agent(schema, n_actions, **settings)
-        agent._learner.restore(
-            {name.removeprefix("learner."): arrays[name] for name in arrays if name.startswith("learner.")}
-        )
+        if isinstance(features, str):
+            features = _saved_features(arrays, schema)
+        agent = Agent(schema, n_actions, features=features, **settings)
+        agent._learner.restore(_under("learner", arrays))
         agent._explorer.acted = whole("The saved count of actions", int(saved(arrays, "acted", np.int64(0))), low=0)
         agent._empty_buffer()
         actions = saved(arrays, "actions", np.empty(0, np.int64), any_length=True)
@@ -199,3 +201,17 @@ class Agent:
         )
         agent._pending = list(zip(*columns, strict=True))
         return agent
+
+
+def _under(stem: str, arrays: Mapping[str, Any]) -> Arrays:
+    return {name.removeprefix(f"{stem}."): arrays[name] for name in arrays if name.startswith(f"{stem}.")}
+
+
+def _saved_features(arrays: Mapping[str, Any], schema: Schema) -> FeatureMap:
+    for kind in (Tabular, Tiles, Linear, Fourier, RBF):
+        if set(parts := _under(kind.kind, arrays)) == set(kind.array_names()):
+            try:
+                return kind(schema, **parts)
+            except InputError as error:
+                raise InputError(f"The saved features are damaged. {error}") from None
+    raise InputError("The saved agent is damaged: it has no features.")
