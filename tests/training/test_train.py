@@ -144,3 +144,10 @@ def _seeing(space):
 def test_bad_input_names_its_cause(env, options, message):
     with pytest.raises(ut.InputError, match=message):
         ut.train(env, steps=500, **options)
+
+
+def test_the_quick_choice_is_the_greedy_one():
+    model, random = ut.train(Corridor("matrix"), steps=100), np.random.default_rng(0)
+    model.weights[:] = random.integers(2, size=model.weights.shape) / 10  # many ties
+    states, masks = random.random((300, 4)), random.random((300, 2)) < 0.7
+    assert list(map(model.choose, states, masks)) == model.greedy(states, masks)[0].tolist()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from untriad.archives import read_archive
 from untriad.errors import InputError
-from untriad.features import Column, FeatureMap, Schema, Tabular
+from untriad.features import Column, FeatureMap, Schema, Tabular, Tiles
 from untriad.features.base import checked
 from untriad.features.labels import label_array, label_at, plain_labels
 from untriad.features.schema import Floats
@@ -137,6 +137,15 @@ class Model:
             ended = best == -np.inf
             choices[rows], values[rows] = np.where(ended, -1, first), np.where(ended, 0.0, best)
         return choices, values
+
+    def choose(self, state: Floats, mask: NDArray[np.bool_] | None = None) -> int:
+        """The index that `greedy` gives, for one encoded state and a checked mask. It is much quicker with tiles."""
+        if not isinstance(self.features, Tiles):
+            return int(self.greedy(state[None], mask)[0][0])
+        values = self.weights.take(self.features.active(state), axis=0).sum(axis=0)
+        q = (values if mask is None else np.where(mask, values, -np.inf)).tolist()
+        best = max(q)
+        return -1 if best == -np.inf else next((a for a, v in enumerate(q) if v >= best - _TIE * abs(best)), 0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file to exactly `path`. A failure leaves the file that was there."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -34,7 +35,8 @@ class Greedy(Watching):
     """Acts as `model.predict` does."""
 
     def __init__(self, model: Model) -> None:
-        self._model = model
+        largest = np.abs(model.weights).max()  # those of a diverged run would overflow; their scale changes no choice
+        self._model = model if largest < 1e100 else replace(model, weights=model.weights / largest)
         self._choose = lru_cache(0 if model.schema.numeric else _STATES_KEPT)(self._best)
 
     def act(self, state: Floats, mask: Mask) -> int:
@@ -42,7 +44,7 @@ class Greedy(Watching):
 
     def _best(self, state: bytes, mask: bytes | None) -> int:
         flags = None if mask is None else np.frombuffer(mask, bool)
-        return int(self._model.greedy(np.frombuffer(state)[None].copy(), flags)[0][0])
+        return self._model.choose(np.frombuffer(state).copy(), flags)
 
 
 class Following(Watching):

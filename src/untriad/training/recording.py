@@ -41,7 +41,7 @@ class Recorder:
         self.masked |= not self.size and any(mask is not None for mask in masks[0])
         labels, everything = self._actions.labels, np.ones(len(self._actions.labels), bool)
         columns = [episodes, steps, *self._columns(states), [labels[action] for action in actions], rewards]
-        columns += [*self._columns(nexts), map(int, terminated), map(int, truncated)]
+        columns += [*self._columns(nexts), *np.array([terminated, truncated], int).tolist()]
         for given in masks if self.masked else ():
             columns += np.array([everything if mask is None else mask for mask in given], int).T.tolist()
         with self._writing(), self.partial.open("a", newline="", encoding="utf-8") as stream:

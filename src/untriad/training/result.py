@@ -13,6 +13,8 @@ from untriad.model import Model
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_POINTS = 50
+
 
 class Curve(NamedTuple):
     """The run in stretches, exploration included. `returns` is NaN for a stretch in which no episode ended."""
@@ -52,10 +54,12 @@ class TrainedModel(Model):
         from untriad.plots import canvas
         from untriad.plots.curves import learning_curves
 
-        curve, ended = self.curve, np.isfinite(self.curve.returns)
-        average = self.info["discount"] is None
-        by_step = average or ended.sum() < 2
-        steps, values = (curve.steps, curve.reward_rates) if by_step else (curve.steps[ended], curve.returns[ended])
+        curve, average = self.curve, self.info["discount"] is None
+        by_step = average or np.count_nonzero(curve.episodes) < 2
+        if by_step:
+            steps, values = _pooled(curve.steps, curve.reward_rates, np.diff(curve.steps, prepend=0))
+        else:
+            steps, values = _pooled(curve.steps, curve.returns, curve.episodes)
         lines = {"while training": values}
         if by_step == average:
             lines["at the end, without exploration"] = np.full(len(steps), self.mean_return)
@@ -64,3 +68,10 @@ class TrainedModel(Model):
         if path is not None:
             canvas.save(figure, Path(path))
         return figure
+
+
+def _pooled(steps: Floats, values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Weighted means of neighbouring stretches, since one alone may hold a single episode."""
+    kept = np.flatnonzero(weights)
+    groups = np.array_split(kept, min(len(kept), _POINTS))
+    return steps[[g[-1] for g in groups]], np.array([values[g] @ (weights[g] / weights[g].sum()) for g in groups])

@@ -18,12 +18,13 @@ from untriad.model.layout import MASK_KEY, Layout, Leaf
 MAX_COLUMNS = 1024
 _SMALL_GRID = 10_000  # whole-number boxes with this few cells in all are categories
 _MASKS_KEPT = 4096
+_STATES_KEPT = 2**16
 
 Mask = NDArray[np.bool_] | None
 
 
 class Observations:
-    """`encode(observation)` is a new array of floats, so the environment may reuse its own."""
+    """`encode(observation)` is an array of floats that never changes, though the environment may reuse its own."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
         self._space = space
@@ -53,8 +54,10 @@ class Observations:
         self.offsets = np.where(numeric, 0.0, low)  # an encoded category counts from 0
         self._categories = [(j, int(low[j]), count) for j, count in self.schema.categories.items()]
         self.encode: Callable[[Any], Floats] = self._any
-        if isinstance(space, spaces.Discrete):
-            self.encode = self._discrete(int(space.start))
+        if all(isinstance(leaf, spaces.Discrete) and all(isinstance(key, int) for key in path) for path, leaf in found):
+            self.encode = self._remembering(None)
+        elif len(space.shape or ()) == 1 and not numeric.any():
+            self.encode = self._remembering(lambda array: tuple(np.ndarray.tolist(array)))
         elif isinstance(space, spaces.Box) and len(space.shape) == 1 and numeric.all():
             self.encode = self._vector(space.shape)
 
@@ -73,16 +76,20 @@ class Observations:
 
         return build(self._space, ())
 
-    def _discrete(self, start: int) -> Callable[[Any], Floats]:
+    def _remembering(self, key_of: Callable[[Any], Any] | None) -> Callable[[Any], Floats]:
         rows: dict[Any, Floats] = {}
 
         def encode(observation: Any) -> Floats:
             try:
-                return rows[observation]
-            except (KeyError, TypeError):
+                key = observation if key_of is None else key_of(observation)
+                state = rows.get(key)
+            except TypeError:  # not of the usual type, as a list for a tuple
+                return self._any(observation)
+            if state is None:
                 state = self._any(observation)
-                rows[start + int(state[0])] = state
-                return state
+                if len(rows) < _STATES_KEPT:
+                    rows[key] = state
+            return state
 
         return encode
 

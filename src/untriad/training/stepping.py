@@ -163,8 +163,14 @@ class Vector(Stepper):
 
     def run(self, actor: Actor, least: int, most: int, history: list[Step] | None = None) -> float:
         least, earned = self.steps + least, 0.0
+        seen: list[Any] = [None] * len(self.running)
         while self.steps < least:
-            chosen = [0 if each is None else actor.act(actor.see(each.state), each.mask) for each in self.running]
+            chosen = [0] * len(seen)
+            for lane, episode in enumerate(self.running):
+                if episode is not None:
+                    if seen[lane] is None:
+                        seen[lane] = actor.see(episode.state)
+                    chosen[lane] = actor.act(seen[lane], episode.mask)
             batch, rewards, terminations, truncations, infos = self.env.step(self.actions.table[chosen])
             observations = iterate(self.env.observation_space, batch)
             outcomes = zip(observations, rewards, terminations, truncations, strict=True)
@@ -176,7 +182,9 @@ class Vector(Stepper):
                 self.steps += 1
                 reward, after, mask = self._outcome(lane, observation, reward, ended, infos)
                 state, action, ends = episode.state, chosen[lane], (bool(terminated), bool(truncated))
-                actor.learn(actor.see(state), action, reward, actor.see(after), *ends, mask)
+                following = actor.see(after)
+                actor.learn(seen[lane], action, reward, following, *ends, mask)
+                seen[lane] = None if ended else following
                 if history is not None:
                     place = episode.number, episode.length
                     history.append(Step(*place, state, action, reward, after, *ends, episode.mask, mask))

@@ -66,11 +66,11 @@ def train(
             checkpoints = Checkpoints(kept, settings)
             named = all(isinstance(each, str | None) for each in (features, policy, behavior))
             saved = checkpoints.load(resume, certain=made is not env and named)
-        recorder = record and Recorder(record, stepper.observations, stepper.actions)
+        recorder = None if record is None else Recorder(record, stepper.observations, stepper.actions)
         run = Run(plan, stepper, recorder, saved)
         resumed = None if saved is None else stepper.steps
         _complete(run, checkpoints, progress)
-        if problem is not None and problem.sampling is not None and problem_of(made.unwrapped):
+        if problem is not None and problem.sampling is not None:
             made = as_environment(problem.replace(sampling=None))  # a return is earned along the chain
         model = run.judged(stepper_for(made))
     model.info["resumed_from"] = resumed
