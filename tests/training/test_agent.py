@@ -71,6 +71,13 @@ def test_learns_the_best_reward_rate():
     assert agent.reward_rate == pytest.approx(1 / LENGTH, abs=0.01)
 
 
+def test_an_unvisited_state_of_a_continuing_task_is_like_the_others():
+    agent = Agent(CHAIN, 2, steps=500, algorithm="differential-q-learning", discount=None)
+    for step in range(500):
+        agent.learn(agent.see([0]), step % 2, float(step % 2), agent.see([0]), False, False)
+    assert agent.model([0, 1]).predict(3) == 1
+
+
 def test_values_a_policy_while_another_acts():
     agent = Agent(CHAIN, 2, steps=10_000, algorithm="q-evaluation", discount=0.8, policy=lambda _: [0.0, 1.0])
     actions, _ = walk(agent, 10_000)

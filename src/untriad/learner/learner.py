@@ -34,6 +34,7 @@ class Learner:
     (array([2.]), 'converged')
 
     How the transitions are split over calls of `update` makes no difference. `seed` breaks greedy ties.
+    `scales` is what the library's own callers know of the data in advance.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Learner:
         *,
         initial_weights: ArrayLike | None = None,
         seed: int = 0,
+        scales: Scales | None = None,
     ) -> None:
         self.algorithm = make_algorithm(algorithm)
         self.n_features = whole("n_features", n_features, high=MAX_FEATURES)
@@ -51,13 +53,15 @@ class Learner:
             raise InputError(f"{self.algorithm.name} needs a discount.")
         self.discount = 1.0 if self.algorithm.differential else number("discount", discount, high=1)
         initial = np.zeros(self.n_features) if initial_weights is None else self._vector(initial_weights)
-        run = configure(self.algorithm, self.discount, initial, Scales())
+        self._scales = scales or Scales()
+        run = configure(self.algorithm, self.discount, initial, self._scales)
         self._batch = Batch(self.algorithm, run.reshape(1), [whole("seed", seed, low=0)], initial, dense)
         self._scratch = np.zeros(self.n_features)
         self._probes: deque[Any] = deque(maxlen=_PROBES)
         self._next_probe = 0
         self._slot: Slot | None = None
         self._stop = np.zeros(1, np.int64)
+        self._target_scales: tuple[float, float] | None = None  # of the sparse store, until it next changes
 
     def _vector(self, weights: ArrayLike) -> Floats:
         try:
@@ -89,6 +93,7 @@ class Learner:
         mask: n×A, the next actions that are allowed. A state that allows none is terminal.
         rho: importance ratios, for algorithms that learn state values.
         """
+        self._target_scales = None
         if mask is None and self._update_in_slot(x, rewards, next_x, terminated, truncated, rho):
             return
         given = Transitions(self.algorithm, self._scratch, x, rewards, next_x, terminated, truncated, mask, rho)
@@ -133,8 +138,10 @@ class Learner:
     def target_values(self, indices: NDArray[np.int32], values: Floats, actions: int = 1) -> Floats:
         """φᵀθ for each action, in O(non-zeros), where φ has `values` at `indices` and θ is read as p×`actions`."""
         batch, out = self._batch, np.empty(actions)
-        batch.use(sparse)
-        b, c = batch.runs["b"].item(), batch.runs["c"].item()
+        if self._target_scales is None:  # reading the record costs as much as the sum itself
+            batch.use(sparse)
+            self._target_scales = batch.runs["b"].item(), batch.runs["c"].item()
+        b, c = self._target_scales
         if not (
             actions
             and indices.ndim == values.ndim == 1
@@ -177,6 +184,7 @@ class Learner:
         if not ((places >= 0) & (places < (counts.sum(), self.n_features))).all():
             raise InputError("The saved learner is damaged: a sample row has an index out of range.")
         probes = csr_array((values, tuple(places.T)), shape=(counts.sum(), self.n_features))
+        self._target_scales = None
         saving.from_arrays(self._batch, arrays)
         ends = counts.cumsum()
         self._probes = deque((probes[start:end] for start, end in zip(ends - counts, ends, strict=True)), _PROBES)
@@ -207,7 +215,8 @@ class Learner:
 
     @property
     def ridge_reason(self) -> str:
-        return ridge_reason(self._batch, 0, "None was needed: the predictions stayed within what the rewards allow.")
+        unneeded = "None was needed: the predictions stayed within what the rewards allow."
+        return ridge_reason(self._batch, 0, self._scales.ridge_reason or unneeded)
 
     @property
     def settings(self) -> dict[str, float | bool | None]:

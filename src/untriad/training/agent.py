@@ -14,7 +14,7 @@ from untriad.features.schema import Floats
 from untriad.learner import Learner
 from untriad.learner.saving import Arrays, saved
 from untriad.model import Model
-from untriad.training.automatic import choose_features
+from untriad.training.automatic import choose_features, known_scales
 from untriad.training.exploration import Explorer
 from untriad.training.pairs import Handle, Pairs, PairTable
 
@@ -62,9 +62,12 @@ class Agent:
             else Pairs(choose_features(features, schema, n_actions, sample, bounds, seed), n_actions)
         )
         self.features, self._policy = self._pairs.features, policy
-        self._learner = Learner(self.algorithm, self._pairs.size, discount, initial_weights=initial_weights, seed=seed)
+        scales = None if isinstance(self._pairs, PairTable) else known_scales(self.features, n_actions)
+        self._learner = Learner(
+            self.algorithm, self._pairs.size, discount, initial_weights=initial_weights, seed=seed, scales=scales
+        )
         tabular = isinstance(self.features, Tabular)
-        self._explorer = Explorer(self.algorithm, whole("steps", steps), seed, tabular=tabular)
+        self._explorer = Explorer(self.algorithm, n_actions, whole("steps", steps), seed, tabular=tabular)
         self._room = 1
         self._pending: list[tuple[Handle, int, float, Handle, bool, bool, Mask]] = []
 
@@ -136,6 +139,10 @@ class Agent:
     def model(self, actions: Sequence[Any]) -> Model:
         """The answer so far. Asking for it does not change the run. Weights that blew up are made finite."""
         weights = np.nan_to_num(self._pairs.columns(self._learner.weights))
+        # A continuing run leaves some states unvisited, where a tie could choose an action that stays for ever.
+        table = isinstance(self.features, Tabular) and not isinstance(self._pairs, PairTable)
+        if table and self.algorithm.differential and (visited := weights.any(axis=1)).any():
+            weights[~visited] = weights[visited].mean(axis=0)
         return Model(self.features, tuple(actions), weights)
 
     @property

@@ -1,12 +1,13 @@
-"""The automatic choice of features for an environment, of which a warm-up has shown only a part."""
+"""The automatic choices for an environment, of which a warm-up has shown only a part."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from untriad.engine.batch import Scales
 from untriad.errors import InputError
-from untriad.features import MAX_TABULAR_STATES, FeatureMap, Schema, Tabular, fit_features
+from untriad.features import MAX_TABULAR_STATES, FeatureMap, Schema, Tabular, Tiles, fit_features
 from untriad.features.scaling import fit_box
 from untriad.features.schema import Floats
 from untriad.features.tiles import MAX_TILINGS
@@ -14,6 +15,7 @@ from untriad.features.tiles import MAX_TILINGS
 _SMALL_GRID = 2**14  # cells of several columns, above which generalising beats a table
 _WIDENING = 0.5  # of the warm-up's range, on each side that has no bound
 _LOOSE = 100.0  # times that range: a bound further out than this says nothing of where the states are
+_IN_USE = 1 / 8
 _TILES, _TILINGS, _TABLE, _WEIGHTS = 10, 32, 2**17, 2**22
 
 
@@ -48,6 +50,16 @@ def choose_features(
     table_size = max(min(_TABLE, _WEIGHTS // n_actions), 2 * tilings)
     options: dict[str, Any] = {"bounds": box, "tiles": _TILES, "tilings": tilings, "table_size": table_size}
     return fit_features("tiles", schema, sample, seed=seed, **options)
+
+
+def known_scales(features: FeatureMap, n_actions: int) -> Scales:
+    """What the learner's automatic settings may assume of these features, under a behavior that follows the weights."""
+    if not isinstance(features, Tabular | Tiles):
+        return Scales()
+    # A max over noisy values can pass the rewards' bound for a while, and a ridge would then ruin the policy.
+    reason = "None was needed: tables and tiles get one only if their predictions run away."
+    # Good policies dwell on a small part of the pairs, so steps need not stay large for the sake of all of them.
+    return Scales(spread=features.size * n_actions * _IN_USE, ridge=0.0, ridge_reason=reason)
 
 
 def _grid(schema: Schema, box: Floats, most: int) -> Floats | None:

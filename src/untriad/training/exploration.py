@@ -18,9 +18,10 @@ _BESIDE_POLICY = 0.5
 class Explorer:
     """Its n-th random number depends on the seed and n alone, so `acted` is all that a checkpoint needs."""
 
-    def __init__(self, algorithm: Algorithm, steps: int, seed: int, *, tabular: bool) -> None:
+    def __init__(self, algorithm: Algorithm, n_actions: int, steps: int, seed: int, *, tabular: bool) -> None:
         self.acted = 0
-        self._seed, self._block, self._draws = seed, -1, [0.0]
+        self._seed, self._every = seed, list(range(n_actions))
+        self._draws: list[float] = []  # the rest of the block, last first
         self._first, self._last = _FIRST, _LAST_TABULAR if tabular else _LAST
         self._temperature: float | None = None
         if isinstance(algorithm, Control) and algorithm.epsilon is not None:
@@ -35,7 +36,7 @@ class Explorer:
         epsilon = self._first - self._fall * self.acted
         if epsilon < self._last:
             epsilon = self._last
-        draw, actions = self._draw(), _allowed(len(values), mask)
+        draw, actions = self._draw(), self._every if mask is None else _allowed(mask)
         if draw < epsilon:
             return _any(actions, draw / epsilon)
         if mask is not None:
@@ -52,19 +53,19 @@ class Explorer:
         """Half by the policy under evaluation, to reach its states, and half at random."""
         draw = self._draw()
         if draw < _BESIDE_POLICY:
-            return _any(_allowed(len(chances), mask), draw / _BESIDE_POLICY)
+            return _any(self._every if mask is None else _allowed(mask), draw / _BESIDE_POLICY)
         return _pick(chances, (draw - _BESIDE_POLICY) / (1 - _BESIDE_POLICY))
 
     def _draw(self) -> float:
-        block, place = divmod(self.acted, _BLOCK)
-        if block != self._block:
-            self._block, self._draws = block, np.random.default_rng([self._seed, block]).random(_BLOCK).tolist()
+        if not self._draws:
+            block, place = divmod(self.acted, _BLOCK)
+            self._draws = np.random.default_rng([self._seed, block]).random(_BLOCK)[place:][::-1].tolist()
         self.acted += 1
-        return self._draws[place]
+        return self._draws.pop()
 
 
-def _allowed(count: int, mask: Any) -> Sequence[int]:
-    actions = range(count) if mask is None else np.asarray(mask).nonzero()[0].tolist()
+def _allowed(mask: Any) -> list[int]:
+    actions: list[int] = np.asarray(mask).nonzero()[0].tolist()
     if not actions:
         raise InputError("The action mask allows no action.")
     return actions
