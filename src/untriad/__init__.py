@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING
 
 from untriad.algorithms import (
     TD,
+    Algorithm,
+    Classic,
+    Control,
     Decay,
     DifferentialQEvaluation,
     DifferentialQLearning,
@@ -16,16 +19,41 @@ from untriad.algorithms import (
     Polyak,
     QEvaluation,
     QLearning,
+    Transition,
+    Update,
+    update,
+)
+from untriad.algorithms.baselines import (
+    GTD2,
+    QRC,
+    TDC,
+    TDRC,
+    DiffGQ1,
+    EmphaticTD,
+    GreedyGQ,
+    ResidualGradient,
+    SemiGradientDifferentialQ,
+    SemiGradientDifferentialTD,
 )
 from untriad.errors import InputError
 
 __all__ = [
+    "GTD2",
+    "QRC",
     "TD",
+    "TDC",
+    "TDRC",
+    "Algorithm",
+    "Classic",
+    "Control",
     "Decay",
+    "DiffGQ1",
     "DifferentialQEvaluation",
     "DifferentialQLearning",
+    "EmphaticTD",
     "Estimate",
     "GradientQLearning",
+    "GreedyGQ",
     "InputError",
     "Learner",
     "Log",
@@ -35,8 +63,14 @@ __all__ = [
     "Problem",
     "QEvaluation",
     "QLearning",
+    "ResidualGradient",
+    "SemiGradientDifferentialQ",
+    "SemiGradientDifferentialTD",
+    "Transition",
+    "Update",
     "analyze",
     "as_environment",
+    "check_algorithm",
     "evaluate",
     "expected_path",
     "learn",
@@ -48,11 +82,13 @@ __all__ = [
     "simulate",
     "target_flow",
     "train",
+    "update",
     "write_log",
 ]
 
 # No submodule may be named like one of these: once imported, it would shadow the function.
 _LAZY = {
+    "check_algorithm": "conformance",
     "Estimate": "fitting.result",
     "Learner": "learner",
     "Log": "logs",
@@ -76,6 +112,7 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from untriad.analysis.analyzing import analyze
+    from untriad.conformance import check_algorithm
     from untriad.environments import as_environment
     from untriad.evaluation import evaluate
     from untriad.fitting.result import Estimate

@@ -4,7 +4,7 @@ import math
 import pytest
 
 import untriad as ut
-from untriad.algorithms import ALGORITHMS, make_algorithm
+from untriad.algorithms import PAPER, make_algorithm
 
 
 @pytest.mark.parametrize(
@@ -17,9 +17,9 @@ from untriad.algorithms import ALGORITHMS, make_algorithm
         ({"target_rate": 0.1, "inner_radius": "none", "outer_radius": 2}, ut.Polyak(0.1, None, 2)),
     ],
 )
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", PAPER)
 def test_flat_options(name, options, target):
-    assert make_algorithm(name, ridge=0.5, **options) == ALGORITHMS[name](ridge=0.5, target=target)
+    assert make_algorithm(name, ridge=0.5, **options) == PAPER[name](ridge=0.5, target=target)
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def test_the_norm_penalty_is_refused():
         ut.analyze("boyan", ut.TD(ridge=0.1, penalty="norm"))
 
 
-@pytest.mark.parametrize("name", ut.algorithms.ALGORITHMS)
+@pytest.mark.parametrize("name", ut.algorithms.PAPER)
 def test_features_that_are_all_zero(name):
     problem = ut.random_problem(3, 2, 2, seed=0).replace(features=np.zeros((3, 2, 2)))
     report = ut.analyze(problem, name)

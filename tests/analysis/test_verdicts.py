@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 import untriad as ut
-from untriad.algorithms import ALGORITHMS, make_algorithm
+from untriad.algorithms import PAPER, make_algorithm
 from untriad.analysis import System, fixed_point, from_problem, large, measures, stability
 from untriad.analysis.moments import moments
 from untriad.analysis.ranges import unstable_ranges
@@ -36,7 +36,7 @@ def test_reference_fixed_points_by_both_solvers(case):
     assert iterated[:4] == pytest.approx(case["weights"], abs=1e-8)
 
 
-@pytest.mark.parametrize("name", sorted(set(ALGORITHMS) - {"td"}))
+@pytest.mark.parametrize("name", sorted(set(PAPER) - {"td"}))
 @pytest.mark.parametrize("seed", range(3))
 def test_fixed_points_match_the_textbook(name, seed):
     problem, algorithm = ut.random_problem(7, 3, 4, seed=seed), make_algorithm(name, ridge=0.1)
@@ -55,7 +55,7 @@ def test_known_spectra():
     assert 1 - periodic.margin == pytest.approx(1.095, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", PAPER)
 def test_a_table_is_proved_without_a_solve(name):
     found = judged(ut.random_problem(30, 3, seed=0), make_algorithm(name))
     assert found.verdict == "proved"
@@ -63,7 +63,7 @@ def test_a_table_is_proved_without_a_solve(name):
 
 
 @pytest.mark.parametrize("states", [8, 200])
-@pytest.mark.parametrize("name", sorted(set(ALGORITHMS) - {"gradient-q-learning"}))
+@pytest.mark.parametrize("name", sorted(set(PAPER) - {"gradient-q-learning"}))
 def test_an_episodic_table_finds_the_true_values(name, states):
     problem, algorithm = ut.random_problem(states, 2, seed=1, successors=6), make_algorithm(name)
     problem = problem.replace(terminal=np.arange(states) % 7 == 0, discount=1, rewards=-np.abs(problem.rewards))

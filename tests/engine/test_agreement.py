@@ -6,9 +6,9 @@ from plain import Plain, as_sparse, learned, part, transitions
 from scipy.sparse import csr_array
 
 import untriad as ut
-from untriad.algorithms import ALGORITHMS
+from untriad.algorithms import PAPER
 
-every_rule = pytest.mark.parametrize("kind", ALGORITHMS.values(), ids=ALGORITHMS)
+every_rule = pytest.mark.parametrize("kind", PAPER.values(), ids=PAPER)
 BOTH = ut.Polyak(0.1, 0.3, 0.35)
 ACTIVE = {"both": BOTH, "outer": ut.Polyak(0.1, None, 0.3), "inner": ut.Polyak(0.1, 0.3, None)}
 TARGETS = ACTIVE | {

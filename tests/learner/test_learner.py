@@ -7,7 +7,7 @@ import pytest
 from plain import as_sparse, learned, part, transitions
 
 import untriad as ut
-from untriad.algorithms import ALGORITHMS
+from untriad.algorithms import PAPER
 from untriad.learner import learner as module
 
 every_form = pytest.mark.parametrize("form", [dict, as_sparse])
@@ -16,7 +16,7 @@ GIVEN = {"step_size": 0.1, "ridge": 0.01, "target": ut.Periodic(7)}
 
 @every_form
 @pytest.mark.parametrize("settings", [{}, GIVEN], ids=["auto", "given"])
-@pytest.mark.parametrize("kind", ALGORITHMS.values(), ids=ALGORITHMS)
+@pytest.mark.parametrize("kind", PAPER.values(), ids=PAPER)
 def test_one_update_of_many_rows_equals_many_of_one(kind, settings, form):
     data = transitions(kind, 100)
     at_once, by_row = (ut.Learner(kind(**settings), 43, 0.9) for _ in range(2))
@@ -28,9 +28,9 @@ def test_one_update_of_many_rows_equals_many_of_one(kind, settings, form):
     assert (by_row.steps, by_row.settings) == (100, at_once.settings)
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", PAPER)
 def test_dense_equals_sparse_under_automatic_settings(name):
-    data = transitions(ALGORITHMS[name], 2000)
+    data = transitions(PAPER[name], 2000)
     dense, sparse = (ut.Learner(name, 43, 0.9) for _ in range(2))
     dense.update(**data)
     sparse.update(**as_sparse(data))

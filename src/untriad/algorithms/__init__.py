@@ -1,7 +1,8 @@
 """Update rules and their settings. Nothing here loads a numerical library."""
 
 from untriad.algorithms.base import Algorithm, Control
-from untriad.algorithms.named import ALGORITHMS, make_algorithm
+from untriad.algorithms.baselines import BASELINES, Classic
+from untriad.algorithms.named import ALGORITHMS, PAPER, make_algorithm
 from untriad.algorithms.paper import (
     TD,
     DifferentialQEvaluation,
@@ -17,8 +18,11 @@ from untriad.algorithms.targets import Periodic, Polyak
 __all__ = [
     "ALGORITHMS",
     "AUTO",
+    "BASELINES",
+    "PAPER",
     "TD",
     "Algorithm",
+    "Classic",
     "Control",
     "Decay",
     "DifferentialQEvaluation",

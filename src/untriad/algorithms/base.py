@@ -35,6 +35,10 @@ class Algorithm:
     def rule(t: Transition) -> Update:
         raise NotImplementedError
 
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
     def __post_init__(self) -> None:
         check_schedule("step_size", self.step_size)
         if self.ridge != AUTO:

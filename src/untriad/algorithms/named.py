@@ -6,6 +6,7 @@ from typing import Any
 
 from untriad.algorithms import paper
 from untriad.algorithms.base import Algorithm
+from untriad.algorithms.baselines import BASELINES
 from untriad.algorithms.targets import Periodic, Polyak
 from untriad.errors import InputError, unknown
 
@@ -17,30 +18,37 @@ _KINDS: tuple[type[Algorithm], ...] = (
     paper.DifferentialQEvaluation,
     paper.DifferentialQLearning,
 )
-ALGORITHMS = MappingProxyType({kind.name: kind for kind in _KINDS})
+PAPER = MappingProxyType({kind.name: kind for kind in _KINDS})
+ALGORITHMS = MappingProxyType(PAPER | {kind.name: kind for kind in BASELINES})
 
 _POLYAK = {"target_rate": "rate", "inner_radius": "inner_radius", "outer_radius": "outer_radius"}
 _TARGET_OPTIONS = (*_POLYAK, "target_period", "no_target")
 
 
-def make_algorithm(algorithm: str | Algorithm, **options: Any) -> Algorithm:
-    """The algorithm of that name; an `Algorithm` passes through.
+def make_algorithm(algorithm: str | Algorithm | type[Algorithm], **options: Any) -> Algorithm:
+    """The algorithm of that name or class; an `Algorithm` passes through.
 
     The options are its fields, with the target network spelled out as `target_rate`, `inner_radius`,
     `outer_radius`, `target_period` or `no_target`. A radius may be "none".
     """
     if isinstance(algorithm, Algorithm) and not options:
         return algorithm
-    if not isinstance(algorithm, str):
-        raise InputError(f"algorithm must be a name or an instance such as QLearning(), not {algorithm!r}.")
-    kind = ALGORITHMS.get(algorithm.lower())
-    if kind is None:
-        raise unknown("algorithm", algorithm, ALGORITHMS)
+    kind = _kind(algorithm)
     own = [field.name for field in fields(kind) if field.name != "target"]
     for option in options:
         if option not in (*own, *_TARGET_OPTIONS):
             raise unknown(f"{kind.name} option", option, (*own, *_TARGET_OPTIONS))
     return kind(**{name: options[name] for name in own if name in options}, **_target(options))
+
+
+def _kind(algorithm: object) -> type[Algorithm]:
+    if isinstance(algorithm, type) and issubclass(algorithm, Algorithm):
+        return algorithm
+    if not isinstance(algorithm, str):
+        raise InputError(f"algorithm must be a name or an instance such as QLearning(), not {algorithm!r}.")
+    if algorithm.lower() not in ALGORITHMS:
+        raise unknown("algorithm", algorithm, ALGORITHMS)
+    return ALGORITHMS[algorithm.lower()]
 
 
 def _target(options: dict[str, Any]) -> dict[str, Any]:

@@ -39,9 +39,12 @@ def configure(algorithm: Algorithm, discount: float, initial: Floats, scales: Sc
     polyak = target if isinstance(target, Polyak) else None
     inner, outer = (_radius(polyak.inner_radius), _radius(polyak.outer_radius)) if polyak else (math.inf, math.inf)
     period = target.every if isinstance(target, Periodic) else NEVER
+    aux_step_size = getattr(algorithm, "aux_step_size", "same")
     fields = {
         "given_step_size": _schedule(algorithm.step_size),
         "given_target_rate": _schedule(polyak.rate if polyak else 0.0),
+        "given_aux_step_size": math.nan if aux_step_size == "same" else aux_step_size,
+        "rate_ratio": getattr(algorithm, "rate_ratio", math.nan),
         "given_inner_radius": inner,
         "given_outer_radius": outer,
         "inner_radius": 0.0 if math.isnan(inner) else inner,

@@ -88,6 +88,16 @@ def fingerprint(template: Callable[..., Any], parts: dict[str, Any]) -> str:
     return hashlib.sha256("\0".join(pieces).encode()).hexdigest()[:24]
 
 
+def rule_fingerprint(rule: Callable[..., Any]) -> tuple[str, ...]:
+    """Changes when the rule does, or a helper or constant that it uses, as they may in a notebook."""
+    return tuple(_describe(rule, set(), frozenset()))
+
+
+def callable_by_any_name(function: Callable[..., Any]) -> None:
+    """Let compiled code call `function` as an attribute of a module, too."""
+    numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
 def _specialise(function: Any, parts: dict[str, dict[str, Any]], digest: str, done: dict[object, Any]) -> FunctionType:
     scope = function.__globals__ | parts.get(function.__module__, {})
     for name in sorted(_names(function) & scope.keys()):

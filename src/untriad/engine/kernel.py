@@ -10,15 +10,19 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numpy.typing import NDArray
 
 from untriad.algorithms import Algorithm, Control, Polyak, Transition
+from untriad.algorithms import rule as rule_module
 from untriad.engine import guard, monitor, policies, stream, tuning
-from untriad.engine.binding import bind
+from untriad.engine.binding import bind, callable_by_any_name, rule_fingerprint
 from untriad.engine.lanes import opaque, pointer
 from untriad.engine.randomness import uniform
 from untriad.engine.state import BLOWN_UP, TARGET, WEIGHTS, WINDOWS, Change, Floats, Later, Memory, Products, Run, Step
+from untriad.errors import InputError
 
+callable_by_any_name(rule_module.update)
 _compiled: dict[object, Callable[..., None]] = {}
 
 # Bound for each kernel.
@@ -34,9 +38,10 @@ def kernel_for(
     """`advance`, compiled for arguments like these."""
     follows = source is not stream and isinstance(algorithm, Control) and algorithm.follows_target
     rare = needs_rare_paths(algorithm)
-    key = type(algorithm), store, source, follows, rare, unrolling
+    flags = algorithm.soft, algorithm.differential, algorithm.gradient, algorithm.state_values
+    key = rule_fingerprint(algorithm.rule), flags, store, source, follows, rare, unrolling
     if key not in _compiled:
-        _compiled[key] = bind(
+        kernel = bind(
             advance,
             rule=algorithm.rule,
             store=store,
@@ -49,7 +54,14 @@ def kernel_for(
             RATIOS=algorithm.state_values,
             RARE=rare,
             UNROLLING=unrolling,  # only names the kernel, so that no two processes extend one cache index
-        ).entry(*arguments)
+        )
+        try:
+            _compiled[key] = kernel.entry(*arguments)
+        except (NumbaError, UnsupportedBytecodeError) as error:
+            raise InputError(
+                f"The rule of {algorithm.name} cannot be compiled. It must return `update(...)`, and use only numbers, "
+                f"`math`, and functions that do the same.\n{error}"
+            ) from None
     return _compiled[key]
 
 
@@ -139,8 +151,9 @@ def _learn(run: Run, at: Any, shares: Any, data: Any, rows: Any, next_rows: Any,
                     Later(rows, 0, False),
                 )
         if update.aux != 0.0 or update.aux_decay != 0.0:
-            shrink = 1.0 - run.step_size * update.aux_decay if update.aux_decay != 0.0 else 1.0
-            store.move_aux(run, at, shrink, run.step_size * update.aux, rows, step.row)
+            aux_step_size = run.step_size if math.isnan(run.given_aux_step_size) else run.given_aux_step_size
+            shrink = 1.0 - aux_step_size * update.aux_decay if update.aux_decay != 0.0 else 1.0
+            store.move_aux(run, at, shrink, aux_step_size * update.aux, rows, step.row)
             run.has_aux = True
         if DIFFERENTIAL:
             run.target_reward_rate = keep * run.target_reward_rate + pull * run.reward_rate

@@ -24,7 +24,10 @@ RUN = np.dtype(
     [
         # As the user set them. NaN asks for an automatic value; a schedule is start, power and delay.
         *_fields((float, 3), "given_step_size given_target_rate"),
-        *_fields(float, "given_inner_radius given_outer_radius discount temperature follow_share"),
+        *_fields(
+            float,
+            "given_aux_step_size rate_ratio given_inner_radius given_outer_radius discount temperature follow_share",
+        ),
         *_fields(np.int64, "size period"),
         *_fields(bool, "norm_penalty tied follows_greedily outer_only averaged gradient"),
         # In force now.

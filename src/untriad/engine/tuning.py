@@ -40,9 +40,11 @@ def tune(run: Run) -> None:
         # No single row may overshoot its goal, however heavy the features' tails.
         slowness = max((run.mean_size + decay) / share, run.peak_size + decay)
         run.step_size = 1.0 / slowness if run.peak_size > 0.0 else 0.0
-        run.rate_step_size = min(share, sweep_rate / _TIMESCALES)
+        run.rate_step_size = share if run.gradient else min(share, sweep_rate / _TIMESCALES)
     else:
         run.step_size = run.rate_step_size = _scheduled(run.given_step_size, run.last_tick)
+    if not math.isnan(run.rate_ratio):
+        run.rate_step_size = run.rate_ratio * run.step_size
     if math.isnan(run.given_target_rate[0]):
         run.target_rate = min(sweep_rate, _TIMESCALES * min(run.step_size * run.mean_size, 1.0))
     else:
