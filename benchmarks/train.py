@@ -19,6 +19,7 @@ from untriad.training.agent import Agent
 
 ENVIRONMENTS = ("MountainCar-v0", "CartPole-v1", "Acrobot-v1", "Taxi-v4", "FrozenLake-v1", "FrozenLake8x8-v1")
 CAR, SEEDS, STEPS = "MountainCar-v0", 5, 300_000
+LONGER = {"Acrobot-v1": 500_000}
 timed = partial(fastest, clock=time.process_time)
 
 
@@ -37,13 +38,14 @@ def exact_return(env, policy=None):
 
 def returns():
     for name in [each for each in sys.argv[1:] if "-v" in each] or ENVIRONMENTS:
-        env, models = gymnasium.make(name), [ut.train(name, steps=STEPS, seed=seed) for seed in range(SEEDS)]
+        env, steps = gymnasium.make(name), LONGER.get(name, STEPS)
+        models = [ut.train(name, steps=steps, seed=seed) for seed in range(SEEDS)]
         scores, best = [model.info["mean_return"] for model in models], ""
         if hasattr(env.unwrapped, "P") and env.spec.max_episode_steps:
             scores = [exact_return(env, model.predict(np.arange(env.observation_space.n))) for model in models]
             best = f"{exact_return(env):.4g}"
         ridge, spread = max(model.info["ridge"] for model in models), f"{min(scores):.4g} to {max(scores):.4g}"
-        print(f"| {name} | {np.median(scores):.4g} | {spread} | {best} | {ridge:g} |", flush=True)
+        print(f"| {name} | {steps:,} | {np.median(scores):.4g} | {spread} | {best} | {ridge:g} |", flush=True)
 
 
 def counterexamples():
