@@ -58,12 +58,12 @@ def _check_kernels(algorithm: Algorithm) -> None:
     rng, actions = np.random.default_rng(0), 2 if algorithm.control else 1
     x, next_x = rng.normal(size=(_ROWS, _SIZE)) / 2, rng.normal(size=(_ROWS, actions, _SIZE)) / 2
     rewards, start = rng.normal(size=_ROWS), rng.normal(size=_SIZE)
-    extras = {"terminated": rng.random(_ROWS) < 0.1, "truncated": rng.random(_ROWS) < 0.1}
+    extras: dict[str, Any] = {"terminated": rng.random(_ROWS) < 0.1, "truncated": rng.random(_ROWS) < 0.1}
     if algorithm.state_values:
         extras["rho"] = 2 * rng.random(_ROWS)
     expected = _step_by_step(algorithm, start, x, rewards, next_x, **extras)
     following = next_x if algorithm.control else next_x[:, 0]
-    ways = {
+    ways: dict[str, list[tuple[Any, Any, Any]]] = {
         "dense rows": [(x, following, slice(None))],
         "one row at a time": [(x[row], following[row], row) for row in range(_ROWS)],
         "sparse rows": [(sparse.csr_array(x), sparse.csr_array(next_x.reshape(-1, _SIZE)), slice(None))],
@@ -113,6 +113,6 @@ def _check_learning(algorithm: Algorithm) -> None:
     learner.update(x, x[:, 0], next_x[:, None] if algorithm.control else next_x)
     found, truth = learner.weights, np.array([1, _DISCOUNT**2, _DISCOUNT]) / (1 - _DISCOUNT**3)
     if algorithm.differential:
-        found, truth = np.append(found - found.mean(), learner.reward_rate), np.array([1, -1, 0, 1]) / 3
+        found, truth = np.append(found - found.mean(), learner.reward_rate or 0.0), np.array([1, -1, 0, 1]) / 3
     complaint = f"on a cycle of three states it learns {found.round(3)}, where the truth is {truth.round(3)}."
     _require(algorithm, np.allclose(found, truth, atol=0.02), complaint)
