@@ -1,10 +1,36 @@
 """How an estimate is held against a problem's truth. An estimate is a row of weights, then the reward rate."""
 
-import numpy as np
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
 
-from untriad.algorithms import Algorithm, Control
-from untriad.problems import Problem, true_values
+import numpy as np
+from scipy import sparse
+
+from untriad.algorithms import Algorithm, Control, make_algorithm
+from untriad.analysis.linear import span
+from untriad.analysis.transitions import WeightedTransitions, dense, from_problem, softmax
+from untriad.errors import InputError, unknown
+from untriad.problems import Problem, discount_of, policy_values, true_values, visitation
+from untriad.problems.representation import Matrix
 from untriad.problems.tables import Flags, Floats
+
+_MOST_PROJECTED = 4096  # features, other than a table's, for which the projection is worked out
+_MOST_HELD = 2**22  # predictions at a time, and actions in the policies whose values are kept
+
+
+def measure(name: str, problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
+    """One of `MEASURES` for each row of `estimates`. It is not finite where the estimate is not."""
+    if name not in MEASURES:
+        raise unknown("measure", name, MEASURES)
+    algorithm, estimates = make_algorithm(algorithm), np.asarray(estimates, float)
+    rows, width = problem.feature_matrix(algorithm).shape
+    if estimates.ndim != 2 or estimates.shape[1] != width + 1:
+        raise InputError(f"estimates needs rows of {width} weights and a reward rate, not the shape {estimates.shape}.")
+    size = max(_MOST_HELD // rows, 1)
+    with np.errstate(all="ignore"):
+        parts = (estimates[start : start + size] for start in range(0, len(estimates) or 1, size))
+        return np.concatenate([MEASURES[name](problem, algorithm, part) for part in parts])
 
 
 def truth_of(problem: Problem, algorithm: Algorithm) -> tuple[Floats, Flags]:
@@ -40,3 +66,99 @@ def values(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
         else:
             v = q.max(axis=2)
         return v @ problem.start
+
+
+def _weighted_errors(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
+    """The root of the mean squared error, under the visitation of the problem's behavior."""
+    shares = _model(problem, algorithm).shares
+    gaps = problem.feature_matrix(algorithm) @ estimates[:, :-1].T - truth_of(problem, algorithm)[0][:, None]
+    if algorithm.differential:
+        gaps -= shares @ gaps
+    return np.sqrt(shares @ gaps**2)
+
+
+def _projected_errors(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
+    """`‖E[δx]‖` in the metric of C⁻¹. Under average reward, δ holds r̄ and x gains a constant 1."""
+    model = _model(problem, algorithm)
+    predictions = model.features @ estimates[:, :-1].T
+    table = predictions.reshape(problem.n_states, model.n_actions, len(estimates))
+    if not isinstance(algorithm, Control):
+        following = np.einsum("sa,san->sn", model.policy_at(estimates[:0], algorithm), table)
+    elif algorithm.soft:
+        following = (softmax(table, algorithm.temperature) * table).sum(axis=1)
+    else:
+        following = table.max(axis=1)
+    misses = model.rewards[:, None] + model.discount * model.expected(following) - predictions
+    if algorithm.differential:
+        misses -= estimates[:, -1]
+    features, whitening = model.cached("projection", lambda: _projection(model, constant=algorithm.differential))
+    return np.linalg.norm(whitening @ (features.T @ (model.shares[:, None] * misses)), axis=0)
+
+
+def _projection(model: WeightedTransitions, *, constant: bool) -> tuple[Matrix, Matrix]:
+    """The features, and W with `WᵀW = C⁻¹` on their span."""
+    features, masses = model.features, model.shares @ model.features
+    if model.one_hot and (not constant or abs(masses.sum() - 1) < 1e-12):
+        return features, sparse.diags_array(np.where(masses > 0, masses**-0.5, 0)).tocsr()
+    if model.n_features > _MOST_PROJECTED:
+        raise InputError(f"rmspbe takes a table, or up to {_MOST_PROJECTED:,} features, not {model.n_features:,}.")
+    if constant:
+        ones = np.ones((len(model.shares), 1))
+        features = sparse.hstack([features, ones], "csr") if sparse.issparse(features) else np.hstack([features, ones])
+    gram = dense(features.T @ (sparse.diags_array(model.shares) @ features))
+    basis = span(gram)
+    return features, np.linalg.solve(np.linalg.cholesky(basis.T @ gram @ basis), basis.T)
+
+
+def _reward_rate_errors(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
+    if not algorithm.differential:
+        raise InputError(f"reward_rate_error needs an average-reward algorithm, and {algorithm.name} is discounted.")
+    return np.abs(estimates[:, -1] - true_values(problem, algorithm).value)
+
+
+def _weight_norms(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
+    return np.linalg.norm(estimates[:, :-1], axis=1)
+
+
+def _policy_values(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
+    """The true value of the greedy policy, whose tied actions share equally. NaN if it has none."""
+    if algorithm.state_values:
+        raise InputError(f"policy_value needs action values to be greedy in, and {algorithm.name} learns state values.")
+    shape, average = problem.behavior.shape, algorithm.differential
+
+    def solve(packed: bytes) -> float:
+        best = np.unpackbits(np.frombuffer(packed, np.uint8), count=problem.behavior.size).reshape(shape)
+        try:
+            return policy_values(problem, best / best.sum(axis=1, keepdims=True), average).value
+        except InputError:
+            if average or discount_of(problem) < 1:
+                raise
+            return np.nan  # undiscounted, and the policy never ends
+
+    value_of = problem.cached(("greedy", average), lambda: lru_cache(_MOST_HELD // (shape[0] + 64))(solve))
+    table = (problem.feature_matrix(algorithm) @ estimates[:, :-1].T).T.reshape(len(estimates), *shape)
+    best = (table == table.max(axis=2, keepdims=True)) | problem.terminal[:, None]
+    packed = np.packbits(best.reshape(len(table), problem.behavior.size), axis=1)
+    finite = np.isfinite(table).all(axis=(1, 2))
+    return np.array([value_of(row.tobytes()) if good else np.nan for row, good in zip(packed, finite, strict=True)])
+
+
+def _model(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
+    """The transitions under the problem's own behavior, so that all settings are measured alike."""
+
+    def build() -> WeightedTransitions:
+        visits = visitation(problem)
+        shares = visits.sum(axis=1) if algorithm.state_values else visits.ravel()
+        return replace(from_problem(problem, algorithm), shares=shares, behavior=None)
+
+    return problem.cached(("measured", algorithm.state_values, algorithm.control, algorithm.differential), build)
+
+
+MEASURES: dict[str, Callable[[Problem, Algorithm, Floats], Floats]] = {
+    "error": errors,
+    "weighted_error": _weighted_errors,
+    "rmspbe": _projected_errors,
+    "reward_rate_error": _reward_rate_errors,
+    "weight_norm": _weight_norms,
+    "policy_value": _policy_values,
+}

@@ -81,7 +81,7 @@ class WeightedTransitions:
     def expected(self, values: Floats) -> Floats:
         """Each row's expectation of `values`, which has an entry for each next state."""
         result = self.successors @ values
-        return result if self.restart is None else result + self.ending * (self.restart @ values)
+        return result if self.restart is None else result + np.multiply.outer(self.ending, self.restart @ values)
 
     def arrivals(self, shares: Floats) -> Floats:
         """The share of steps that arrive in each next state."""
