@@ -115,9 +115,8 @@ def sepsis(folder: Path, logs: int, first: int) -> None:
             found[seed, place] = estimate.value, *baselines(log, policy, behavior), *estimate.interval
     errors = found - truths[:, None]
     for name, each in zip(policies, errors.transpose(1, 2, 0), strict=True):
-        print(
-            f"{name}: worst error {np.abs(each[0]).max():.4f}; held {np.sum((each[3] <= 0) & (each[4] >= 0))} of {logs}"
-        )
+        worst, held = np.sort(np.abs(each[0]))[:-4:-1].round(4), np.sum((each[3] <= 0) & (each[4] >= 0))
+        print(f"{name}: worst errors {worst}; held {held} of {logs}")
     print(
         "root-mean-square error of untriad, WIS, and FQE or LSTD:", np.sqrt((errors**2).mean(axis=(0, 1)))[:3].round(4)
     )

@@ -19,6 +19,7 @@ PILOT = 10.0  # in control, for the fit whose backups the amounts are compared o
 
 _SLIGHTER = (1e-2, 1e-6)
 _NEGLIGIBLE = 0.05  # of a standard error
+_EVIDENCE = 2.0  # standard errors by which a shift must stand out to be taken for bias
 _TRAPPED = 1.25  # no action's own importance grows so much from one slight amount to the next
 _FOR_A_VALUE = (1.0, 10.0, 100.0, 1000.0)
 _MORE, _LESS = (30.0, 100.0, 300.0, 1000.0), (3.0, 1.0, 0.1, 0.001)  # than the pilot's
@@ -65,11 +66,11 @@ class Path:
             if amount <= fit.shrinkage or not _possible(other := self[amount]):
                 continue
             shift = (other.value - fit.part.task.clipped(fit.value)) ** 2
-            if not shift < lowest + variance:
+            if not shift < lowest + _EVIDENCE**2 * variance:
                 break
             left = variance * (other.leaning / fit.leaning) ** 2
-            # The shift holds the noise that was removed, as well as the bias.
-            if (error := max(shift - (variance - left), 0.0) + left) < lowest:
+            # The shift holds the noise that was removed, as well as the bias. Only what noise cannot explain counts.
+            if (error := max(shift - _EVIDENCE**2 * (variance - left), 0.0) + left) < lowest:
                 best, lowest = other, error
         return best
 
