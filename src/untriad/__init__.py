@@ -80,6 +80,7 @@ __all__ = [
     "read_log",
     "reproduce",
     "simulate",
+    "sweep",
     "target_flow",
     "train",
     "update",
@@ -105,6 +106,7 @@ _LAZY = {
     "read_log": "logs",
     "reproduce": "reproduction",
     "simulate": "simulation",
+    "sweep": "sweeps",
     "target_flow": "simulation.expected",
     "train": "training",
     "write_log": "simulation.recording",
@@ -125,6 +127,7 @@ if TYPE_CHECKING:
     from untriad.simulation import simulate
     from untriad.simulation.expected import expected_path, target_flow
     from untriad.simulation.recording import write_log
+    from untriad.sweeps import sweep
     from untriad.training import train
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from untriad.cli import analyze, evaluate, learn, predict, reproduce, simulate, train
+from untriad.cli import analyze, evaluate, learn, predict, reproduce, simulate, sweep, train
 from untriad.cli.groups import flatten
 from untriad.cli.output import plain
 from untriad.errors import InputError
@@ -23,6 +23,7 @@ _COMMANDS = (
     learn.learn,
     train.train,
     predict.predict,
+    sweep.sweep,
     reproduce.reproduce,
 )
 

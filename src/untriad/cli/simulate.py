@@ -29,6 +29,14 @@ def simulate(
     seeds: Annotated[int, count_option("How many runs, with consecutive seeds.")] = 1,
     seed: Seed = 0,
     options: AlgorithmOptions,
+    measure: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Also record weighted_error, rmspbe, reward_rate_error, weight_norm or policy_value. "
+            "It may be repeated; --plot draws the first.",
+        ),
+    ] = None,
     threads: Annotated[int | None, count_option("Runs at a time (default: one for each core).")] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the learning curve as .png, .svg or .pdf.")
@@ -44,17 +52,17 @@ def simulate(
       untriad simulate baird-prediction --algorithm td --steps 1e6 --seeds 10
       untriad simulate baird-prediction --algorithm td --step-size 0.01 --no-target
     """
-    chosen = options.algorithm(algorithm)
+    chosen, measures = options.algorithm(algorithm), measure or ["error"]
     if plot is not None:
         from untriad.plots import canvas
 
         canvas.check_format(plot)
     with progress_bar("Simulating") as progress:
         runs = untriad.simulate(
-            problem, chosen, steps=steps, seeds=seeds, seed=seed, threads=threads, progress=progress
+            problem, chosen, steps=steps, seeds=seeds, seed=seed, measures=measures, threads=threads, progress=progress
         )
     if plot is not None:
-        canvas.save(runs.plot(), plot)
+        canvas.save(runs.plot(measure=measures[0]), plot)
     if as_json:
         print_json(runs.to_dict())
     else:
@@ -77,10 +85,11 @@ def _print_summary(problem: str, runs: "Runs") -> None:
                 "status": run.status,
                 "value": run.value,
                 "error": run.error,
+                **runs.final(index),
                 "ridge": run.ridge,
                 "stopped_at": run.steps if run.steps < runs.steps else None,
             }
-            for run in runs[:_MOST_ROWS]
+            for index, run in enumerate(runs[:_MOST_ROWS])
         ]
     )
     if len(runs) > _MOST_ROWS:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
@@ -25,6 +25,16 @@ from untriad.simulation.scales import analysed_scales, has_automatic, plain_scal
 _SLICE = 2**26  # of `step_cost`, for one call of the kernel: about a twentieth of a second
 _BUFFER = 2**20  # floats of recorded weights or predictions that are held at a time
 _SPARSE_COST = 6  # dense entries that take as long as a sparse one
+
+
+class Finished(NamedTuple):
+    """A batch at its end. Every array has a row for each run."""
+
+    batch: Batch
+    estimates: Floats  # the weights, then the reward rate
+    values: Floats
+    statuses: list[str]
+    curves: dict[str, Floats]  # each measure at each stop
 
 
 class Experiment:
@@ -50,6 +60,9 @@ class Experiment:
         self._analysed: dict[Algorithm, Scales] = {}
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Experiment, (self.problem, self.algorithm)
+
     def _rows(self, matrix: Any) -> Any:
         if self.store is sparse:
             return sparse.table(sparse_rows("features", csr_array(matrix), np.zeros(matrix.shape[1])), matrix.shape[1])
@@ -71,9 +84,14 @@ class Experiment:
         self.run([self.algorithm], [0], np.zeros(1, np.int64), lambda steps: None)
 
     def run(
-        self, algorithms: Sequence[Algorithm], seeds: Sequence[int], stops: np.ndarray, report: Callable[[int], None]
-    ) -> tuple[list[Run], Floats]:
-        """One run for each algorithm and seed, and their errors at each of `stops`.
+        self,
+        algorithms: Sequence[Algorithm],
+        seeds: Sequence[int],
+        stops: np.ndarray,
+        report: Callable[[int], None],
+        names: Sequence[str] = ("error",),
+    ) -> Finished:
+        """One run for each algorithm and seed, with the measures `names` at each of `stops`.
 
         `report` hears of the steps done, many times a second, and may raise to end the runs.
         """
@@ -88,7 +106,7 @@ class Experiment:
         count, size = len(seeds), len(self.initial)
         stride = max(_SLICE // (count * self.step_cost), 1)
         most = max(_BUFFER // (count * max(size, len(self.shares))), 1)
-        errors = np.empty((count, len(stops)))
+        curves = {name: np.empty((count, len(stops))) for name in names}
         done = recorded = 0
         while recorded < len(stops):
             reach = stops[-1] if batch.runs["stopped"].all() else done + stride
@@ -96,22 +114,32 @@ class Experiment:
             out = np.empty((count, len(due), size + 1))
             batch.advance(self.chain, self.rows, self.next_rows, due if len(due) else np.array([reach]), out)
             if len(due):
-                errors[:, recorded : recorded + len(due)] = self.errors(out.reshape(-1, size + 1)).reshape(count, -1)
                 blown = batch.runs["stopped"][:, None] & (batch.runs["steps"][:, None] < due)
-                errors[:, recorded : recorded + len(due)][blown] = np.inf
+                for name, curve in curves.items():
+                    part = curve[:, recorded : recorded + len(due)]
+                    part[:] = self.measure(name, out.reshape(-1, size + 1)).reshape(count, -1)
+                    part[blown] = np.nan if name == "policy_value" else np.inf  # a run that blew up has no policy
                 reach = due[-1]
             report(count * int(reach - done))
             done, recorded = reach, recorded + len(due)
-        return self._results(batch, algorithms, seeds, out[:, -1]), errors
+        estimates = out[:, -1]
+        values = measures.values(self.problem, self.algorithm, estimates)
+        return Finished(batch, estimates, values, judge(batch, estimates, self.features, self.shares), curves)
+
+    def measure(self, name: str, estimates: Floats) -> Floats:
+        return measures.measure(name, self.problem, self.algorithm, estimates)
+
+    def check_measure(self, name: str) -> None:
+        """Refuse a measure that this algorithm does not have, before anything runs."""
+        self.measure(name, np.append(self.initial, 0.0)[None])
 
     def errors(self, estimates: Floats) -> Floats:
         return measures.errors(self.problem, self.algorithm, estimates)
 
-    def _results(
-        self, batch: Batch, algorithms: Sequence[Algorithm], seeds: Sequence[int], estimates: Floats
-    ) -> list[Run]:
-        statuses = judge(batch, estimates, self.features, self.shares)
-        values, errors = measures.values(self.problem, self.algorithm, estimates), self.errors(estimates)
+    def listed(self, finished: Finished, seeds: Sequence[int]) -> list[Run]:
+        """The runs of this experiment's own algorithm, one by one."""
+        batch, estimates, values, statuses, _ = finished
+        errors, reason = self.errors(estimates), self.scales(self.algorithm).ridge_reason
         return [
             Run(
                 seed=seed,
@@ -120,7 +148,7 @@ class Experiment:
                 value=float(values[index]),
                 error=float(errors[index]),
                 ridge=float(batch.runs["ridge"][index]),
-                ridge_reason=ridge_reason(batch, index, self.scales(algorithms[index]).ridge_reason),
+                ridge_reason=ridge_reason(batch, index, reason),
                 status=statuses[index],
                 steps=int(batch.runs["steps"][index]),
                 settings=settings_used(batch, index),

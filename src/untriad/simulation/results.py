@@ -9,7 +9,7 @@ import numpy as np
 
 from untriad.algorithms import Algorithm
 from untriad.engine.state import Floats
-from untriad.errors import optional
+from untriad.errors import optional, unknown
 from untriad.problems import Problem
 
 if TYPE_CHECKING:
@@ -41,7 +41,12 @@ class Runs(Sequence[Run]):
     steps: int
     true_value: float
     recorded_steps: np.ndarray
-    errors: Floats  # runs × recorded steps; infinite once a run has blown up
+    curves: dict[str, Floats]  # for each measure, runs × recorded steps
+
+    @property
+    def errors(self) -> Floats:
+        """Runs × recorded steps; infinite once a run has blown up."""
+        return self.curves["error"]
 
     def __getitem__(self, index: Any) -> Any:
         return self.runs[index]
@@ -60,16 +65,23 @@ class Runs(Sequence[Run]):
             "algorithm": self.algorithm.name,
             "steps": self.steps,
             "true_value": self.true_value,
-            "runs": [vars(run) | {"weights": run.weights.tolist()} for run in self],
+            "runs": [vars(run) | {"weights": run.weights.tolist()} | self.final(i) for i, run in enumerate(self)],
         }
+
+    def final(self, index: int) -> dict[str, float]:
+        """The measures other than the error, at the end of one run."""
+        return {name: float(curve[index, -1]) for name, curve in self.curves.items() if name != "error"}
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each run."""
         rows = [{name: value for name, value in vars(run).items() if name != "settings"} | run.settings for run in self]
-        return optional("pandas", "pandas").DataFrame(rows)
+        return optional("pandas", "pandas").DataFrame([row | self.final(index) for index, row in enumerate(rows)])
 
-    def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """The median error against steps, with a band for the spread of the runs."""
+    def plot(self, ax: "Axes | None" = None, *, measure: str = "error") -> "Figure":
+        """The median of a recorded measure against steps, with a band for the spread of the runs."""
         from untriad.plots.curves import learning_curves
 
-        return learning_curves(self.recorded_steps, {self.algorithm.name: self.errors}, title=self.problem.name, ax=ax)
+        if measure not in self.curves:
+            raise unknown("recorded measure", measure, self.curves)
+        curves, label = {self.algorithm.name: self.curves[measure]}, measure.replace("_", " ")
+        return learning_curves(self.recorded_steps, curves, ylabel=label, title=self.problem.name, ax=ax)

@@ -2,17 +2,24 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 
 from untriad.algorithms import Algorithm, make_algorithm
-from untriad.errors import InputError, whole
+from untriad.analysis.measures import MEASURES
+from untriad.errors import InputError, unknown, whole
 from untriad.problems import load_problem
 from untriad.simulation.experiment import Experiment
 from untriad.simulation.results import Runs
+
+T = TypeVar("T")
+Report = Callable[[int], None]  # hears how many more steps are done
 
 MAX_RUNS = 1_000_000
 MAX_NUMBERS = 2**29  # weights and recorded errors of all runs together
@@ -28,6 +35,7 @@ def simulate(
     seeds: int | Iterable[int] = 1,
     seed: int = 0,
     record_every: int | None = None,
+    measures: str | Iterable[str] = (),
     threads: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Runs:
@@ -36,56 +44,83 @@ def simulate(
     problem: a `Problem`, a built-in name, or the path of a problem file.
     seeds: how many runs, numbered up from `seed`; or the seeds themselves.
     record_every: steps between the errors that are recorded for learning curves; a hundredth of the run by default.
+    measures: what to record beside the error, from `analysis.measures.MEASURES`.
     threads: all cores by default. The results do not depend on it.
     progress: called now and then with the steps done and the steps in all.
     """
     problem, algorithm, steps = load_problem(problem), make_algorithm(algorithm), whole("steps", steps)
-    chosen = _seeds(seeds, whole("seed", seed, low=0))
+    chosen = read_seeds(seeds, seed)
     every = -(-steps // 100) if record_every is None else whole("record_every", record_every)
-    threads = count_threads(threads)
+    threads, names = count_threads(threads), read_measures(measures)
     experiment = Experiment(problem, algorithm)
-    if len(chosen) * (len(experiment.initial) + steps // every) > MAX_NUMBERS:
+    for name in names:
+        experiment.check_measure(name)
+    if len(chosen) * (len(experiment.initial) + steps // every * len(names)) > MAX_NUMBERS:
         raise InputError(
             f"The runs would return over {MAX_NUMBERS:,} numbers: use fewer seeds, or a larger record_every."
         )
     stops = np.append(np.arange(0, steps, every), steps)
     size = batch_size(steps, len(experiment.initial))
     batches = [chosen[start : start + size] for start in range(0, len(chosen), size)]
-    done, total, cancelled = [0] * len(batches), steps * len(chosen), threading.Event()
 
-    def tell() -> None:
-        if progress:
-            progress(sum(done), total)
+    def work(index: int, report: Report) -> Any:
+        finished = experiment.run([algorithm] * len(batches[index]), batches[index], stops, report, names)
+        return index, (experiment.listed(finished, batches[index]), finished.curves)
 
-    def work(index: int, alone: bool) -> Any:
-        def report(more: int) -> None:
-            done[index] += more
-            if cancelled.is_set():
-                raise CancelledError
-            if alone:
-                tell()
-
-        return experiment.run([algorithm] * len(batches[index]), batches[index], stops, report)
-
-    if min(threads, len(batches)) == 1:
-        results = [work(index, alone=True) for index in range(len(batches))]
-    else:
-        experiment.compile()  # here, where Ctrl-C is heard
-        with ThreadPoolExecutor(threads) as pool:
-            try:
-                futures = [pool.submit(work, index, alone=False) for index in range(len(batches))]
-                for future in futures:
-                    while wait([future], 0.1, FIRST_EXCEPTION).not_done:
-                        tell()
-                results = [future.result() for future in futures]
-                tell()
-            finally:
-                cancelled.set()
-                pool.shutdown(cancel_futures=True)
+    experiment.compile()  # here, where Ctrl-C is heard
+    jobs = (partial(work, index) for index in range(len(batches)))
+    with closing(in_threads(jobs, min(threads, len(batches)), tally(progress, 0, steps * len(chosen)))) as finishing:
+        results = [result for _, result in sorted(finishing)]
     runs = tuple(run for batch, _ in results for run in batch)
-    return Runs(
-        runs, problem, algorithm, steps, experiment.truth.value, stops, np.vstack([each for _, each in results])
-    )
+    curves = {name: np.vstack([each[name] for _, each in results]) for name in names}
+    return Runs(runs, problem, algorithm, steps, experiment.truth.value, stops, curves)
+
+
+def in_threads(jobs: Iterable[Callable[[Report], T]], threads: int, report: Report) -> Generator[T, None, None]:
+    """The jobs' results as they finish. Only the caller's thread draws jobs, a few ahead, and calls `report`.
+
+    Closing the generator ends the jobs that are running.
+    """
+    if threads <= 1:
+        yield from (job(report) for job in jobs)
+        return
+    waiting, cancelled = iter(jobs), threading.Event()
+    heard: list[int] = []
+    running: set[Future[T]] = set()
+
+    def hear(steps: int) -> None:
+        heard.append(steps)
+        if cancelled.is_set():
+            raise CancelledError
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            while running := running | {pool.submit(job, hear) for job in islice(waiting, 2 * threads - len(running))}:
+                done, running = wait(running, 0.1, FIRST_COMPLETED)
+                yield from (future.result() for future in done)
+                report(sum(heard.pop() for _ in range(len(heard))))
+        finally:
+            cancelled.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def tally(progress: Callable[[int, int], None] | None, done: int, total: int) -> Report:
+    def report(steps: int) -> None:
+        nonlocal done
+        done += steps
+        if progress:
+            progress(done, total)
+
+    return report
+
+
+def read_measures(measures: str | Iterable[str]) -> tuple[str, ...]:
+    """The names, each once, after the error."""
+    names = list(measures) if isinstance(measures, Iterable) and not isinstance(measures, str) else [measures]
+    for name in names:
+        if not isinstance(name, str) or name not in MEASURES:
+            raise unknown("measure", name, MEASURES)
+    return tuple(dict.fromkeys(["error", *names]))
 
 
 def batch_size(steps: int, n_features: int) -> int:
@@ -99,8 +134,9 @@ def count_threads(threads: int | None) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _seeds(seeds: int | Iterable[int], first: int) -> Sequence[int]:
-    if not isinstance(seeds, Iterable):
+def read_seeds(seeds: int | Iterable[int], first: int) -> Sequence[int]:
+    first = whole("seed", first, low=0)
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
         return range(first, first + whole("seeds", seeds, high=MAX_RUNS))
     listed = [whole("Each seed", each, low=0) for _, each in zip(range(MAX_RUNS + 1), seeds, strict=False)]
     whole("The number of seeds", len(listed), high=MAX_RUNS)
