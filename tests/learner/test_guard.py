@@ -45,6 +45,13 @@ def test_the_ridge_rises_past_the_edge_of_stability():
     assert "raised" in learner.ridge_reason
 
 
+def test_predictions_that_fall_short_do_not_drive_the_ridge_up():
+    """Stable above 1.175, where the weight is 6.25 / (ridge - 1.175). The true values are near 400."""
+    learner = learn_from_stream(ut.load_problem("w-to-2w-control"), "q-learning", 100_000)
+    assert 1.175 < learner.ridge < 6
+    assert learner.weights[0] == pytest.approx(6.25 / (learner.ridge - 1.175), rel=0.05)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_tables_and_on_policy_streams_keep_a_ridge_of_zero(seed):
     problem = hostile_problem(seed)

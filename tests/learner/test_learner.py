@@ -84,7 +84,7 @@ def test_a_blow_up_ends_the_run_quietly(step_size, form):
     ("change", "message"),
     [
         ({"algorithm": "q-lerning"}, "q-learning"),
-        ({"algorithm": ut.TD}, "algorithm"),
+        ({"algorithm": int}, "algorithm"),
         *[({"n_features": value}, "n_features") for value in (0, 2.5, 2**40)],
         *[({"discount": value}, "discount") for value in (None, -0.1, 1.1, np.nan)],
         *[({"initial_weights": value}, "initial_weights") for value in ([1], [1, np.nan], [1, np.inf], ["a", "b"])],

@@ -10,7 +10,7 @@ import math
 from untriad.engine import monitor
 from untriad.engine.binding import inline
 from untriad.engine.lanes import rarely
-from untriad.engine.state import Run
+from untriad.engine.state import Run, Step
 
 _FIRST_RIDGE = 0.1  # of the features' curvature along the weights that ran away
 _SETBACK = 0.25  # of the reachable predictions: where weights that ran away are put
@@ -35,7 +35,9 @@ def watch(run: Run) -> float:
     if ran_away and run.gradient and run.averaged and run.step_size * run.mean_size > _SMALL_STEP:
         run.caution *= 2.0
     else:
-        ridge = max(2.0 * run.ridge, _FIRST_RIDGE * level * level / run.square if run.square > 0.0 else 0.0)
+        ridge = max(
+            2.0 * run.ridge, _FIRST_RIDGE * level * level / run.square if ran_away and run.square > 0.0 else 0.0
+        )
         # Past these, the ridge outweighs every row, or would itself make the steps overshoot.
         if not run.ridge_rises or ridge > (100.0 * run.peak_size if run.averaged else 0.5 / run.step_size):
             run.growing = ran_away
@@ -43,9 +45,26 @@ def watch(run: Run) -> float:
         run.ridge, run.raised_at = ridge, run.steps
     latest = max(level, math.sqrt(run.latest_energy))
     monitor.forget(run)
-    run.misfit = run.baseline = 0.0
-    run.judged_at = run.steps
+    _begin_judging(run)
     return min(1.0, _SETBACK * reachable / latest) if ran_away else 1.0
+
+
+@inline
+def record(run: Run, step: Step, value: float, next_value: float) -> None:
+    """Take note of one step, once the ridge has been raised."""
+    surplus = step.reward - run.target_reward_rate
+    run.misfit += step.rho * (surplus + step.discount * next_value - value) ** 2
+    run.baseline += step.rho * surplus**2
+    run.paid += step.rho * step.reward
+    run.ended += step.rho * (1.0 - step.discount)
+    run.predicted += value
+    run.predicted_square += value * value
+
+
+@inline
+def _begin_judging(run: Run) -> None:
+    run.misfit = run.baseline = run.paid = run.ended = run.predicted = run.predicted_square = 0.0
+    run.judged_at = run.steps
 
 
 @inline
@@ -54,7 +73,8 @@ def _misfit(run: Run) -> bool:
         return False
     # Large steps add noise of their own, and with no rewards at all any fit would be worse than zeros.
     allowed = (_MISFIT + run.step_size * run.mean_size) * run.baseline
-    worse = run.baseline > 0.0 and run.misfit > allowed
-    run.misfit = run.baseline = 0.0
-    run.judged_at = run.steps
+    # Predictions that fall short of the values also misfit, yet beat zeros if ⟨v̂, v⟩ > ‖v̂‖² at the rewards' level.
+    helpful = run.ended > 0.0 and run.predicted * run.paid / run.ended > run.predicted_square
+    worse = run.baseline > 0.0 and run.misfit > allowed and not helpful
+    _begin_judging(run)
     return worse

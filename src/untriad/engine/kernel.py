@@ -113,7 +113,7 @@ def _learn(run: Run, at: Any, shares: Any, data: Any, rows: Any, next_rows: Any,
                 return
             _observe(run, max(here.square, there.square) if GRADIENT else here.square, step)
             if run.raised_at > 0:
-                _record_misfit(run, step, step.discount * there.target_value - here.value)
+                guard.record(run, step, here.value, there.target_value)
         update = rule(
             Transition(
                 here.value,
@@ -230,12 +230,6 @@ def _observe(run: Run, square: float, step: Step) -> None:
         run.peak_size, run.peak_reward = max(run.peak_size, size), max(run.peak_reward, abs(step.reward))
         run.mean_size = run.size_sum / (run.steps + 1)
         tuning.tune(run)
-
-
-def _record_misfit(run: Run, step: Step, change: float) -> None:
-    surplus = step.reward - run.target_reward_rate
-    run.misfit += step.rho * (surplus + change) ** 2
-    run.baseline += step.rho * surplus**2
 
 
 def _stacked(product: float, left: float, right: float) -> float:

@@ -46,8 +46,9 @@ RUN = np.dtype(
         *_fields(np.uint64, "random salt"),
         *_fields(bool, "stopped has_aux growing"),
         # The guard. `misfit` sums squared Bellman errors, and `baseline` those that zeros would have.
+        # `paid` sums rewards and `ended` sums 1 − γ, so their ratio is the level of the behavior's own values.
         *_fields(bool, "guarded ridge_rises analysed"),
-        *_fields(float, "caution misfit baseline latest_energy"),
+        *_fields(float, "caution misfit baseline latest_energy paid ended predicted predicted_square"),
         *_fields(np.int64, "raised_at judged_at"),
         # The record of progress. `energy` is the sum of (xᵀw)² in the current window.
         *_fields(float, "energy sweeps"),

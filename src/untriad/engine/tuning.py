@@ -46,7 +46,9 @@ def tune(run: Run) -> None:
     if not math.isnan(run.rate_ratio):
         run.rate_step_size = run.rate_ratio * run.step_size
     if math.isnan(run.given_target_rate[0]):
-        run.target_rate = min(sweep_rate, _TIMESCALES * min(run.step_size * run.mean_size, 1.0))
+        # A raised ridge shrinks the steps, and θ must still keep up with what it does to w.
+        speed = run.step_size * (run.mean_size + (run.ridge if run.raised_at > 0 else 0.0))
+        run.target_rate = min(sweep_rate, _TIMESCALES * min(speed, 1.0))
     else:
         run.target_rate = _scheduled(run.given_target_rate, run.last_tick)
     _choose_radii(run)

@@ -18,6 +18,7 @@ _SCALARS = """
     keep shrink inner_square step_size rate_step_size target_rate ridge inner_radius outer_radius
     mean_size peak_size size_sum peak_reward reward_rate target_reward_rate square target_square overlap
     memory second_memory steps next_tick last_snapshot stopped has_aux growing caution misfit baseline latest_energy
+    paid ended predicted predicted_square
     raised_at judged_at energy sweeps window window_start last_tick window_energy window_steps window_snapshots
 """
 _FIELDS = {name: name for name in _SCALARS.split()} | {
