@@ -19,6 +19,7 @@ Rows = list[dict[str, Any]]
 
 _MOST_PANELS = 24
 _MOST_TICKS = 30, 12  # labelled rows and columns of a map
+_BELOW: dict[str, Any] = {"bbox_to_anchor": (0.5, -0.18), "ncols": 3, "columnspacing": 1.0}
 _RANGE = 1e4  # errors this far above the worst algorithm's best leave the picture
 
 
@@ -35,7 +36,7 @@ def curves(panels: Mapping[str, tuple[np.ndarray, dict[str, np.ndarray]]], total
 
 def sensitivity(panels: Mapping[str, Rows]) -> Figure:
     """From one row for each algorithm and step size."""
-    figure = _figure("Mean final error, with its 95% interval. ✕: some runs diverged", len(panels))
+    figure = _figure("Mean final error, with its 95% interval. ✕: some runs diverged", len(panels), 4.3)
     for ax, rows in _axes(figure, panels):
         sizes = sorted({row["step_size"] for row in rows} - {None}) or [1.0]
         beside = sizes[-1] * max((sizes[-1] / sizes[0]) ** 0.25, 2)  # where automatic steps are drawn
@@ -60,11 +61,13 @@ def sensitivity(panels: Mapping[str, Rows]) -> Figure:
         room = max(top / bottom, 2.0)
         ax.set_ylim(bottom / room**0.08, top * room ** (0.08 + 0.045 * len(names)))
         ticks = {size: f"{size:.3g}" for size in _thinned(sizes, 7) if any(row["step_size"] for row in rows)}
-        ticks |= {beside: "auto" for row in rows if row["step_size"] is None}
+        if any(row["step_size"] is None for row in rows):
+            ticks[beside] = "auto"
         ax.set_xticks(list(ticks), list(ticks.values()))
         ax.set_xlim(sizes[0] / 1.5, max(*ticks, sizes[-1]) * 1.5)
         ax.xaxis.set_minor_formatter(NullFormatter())
-        for text in ax.legend(lines, names, fontsize="small", framealpha=0.85, edgecolor="none").get_texts():
+        legend = ax.legend(lines, names, fontsize="small", frameon=False, loc="upper center", **_BELOW)
+        for text in legend.get_texts():
             text.set_parse_math(False)
         ax.grid(alpha=0.25)
         ax.spines[["top", "right"]].set_visible(False)
@@ -81,7 +84,7 @@ def divergence(panels: Mapping[str, Rows]) -> Figure:
         counts = np.zeros((2, len(down), len(across)))
         for row, (line, size) in zip(rows, cells, strict=True):
             counts[:, down[line], across[size]] += row["diverged"], row["runs"]
-        shares = np.divide(*counts, out=np.full(counts.shape[1:], np.nan), where=counts[1] > 0)
+        shares = np.divide(counts[0], counts[1], out=np.full(counts.shape[1:], np.nan), where=counts[1] > 0)
         colors = colormaps["OrRd"].with_extremes(bad="lightgrey")
         image = ax.imshow(shares, cmap=colors, vmin=0, vmax=1, aspect="auto", interpolation="nearest")
         lines, sizes = _thinned(list(down), _MOST_TICKS[0]), _thinned(list(across), _MOST_TICKS[1])
@@ -89,7 +92,7 @@ def divergence(panels: Mapping[str, Rows]) -> Figure:
         ax.set_yticks([down[line] for line in lines], labels, fontsize="small", parse_math=False)
         ax.set_xticks([across[size] for size in sizes], map(_word, sizes), fontsize="small", rotation=45)
         ax.set_xlabel("step size")
-    label = "runs that diverged (grey: none run)"
+    label = "diverged (grey: not run)"
     figure.colorbar(image, ax=figure.axes, label=label, format=PercentFormatter(1), aspect=15 * _grid(len(panels))[0])
     return figure
 

@@ -120,7 +120,7 @@ def read_measures(measures: str | Iterable[str]) -> tuple[str, ...]:
     for name in names:
         if not isinstance(name, str) or name not in MEASURES:
             raise unknown("measure", name, MEASURES)
-    return tuple(dict.fromkeys(["error", *names]))
+    return tuple(dict.fromkeys(["error", *map(str, names)]))
 
 
 def batch_size(steps: int, n_features: int) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import islice
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from untriad.errors import InputError, optional
@@ -30,6 +31,7 @@ def on_cluster(
 ) -> Generator[tuple[Columns, Columns], None, None]:
     distributed = optional("distributed", "dask")
     running: dict[Any, int] = {}
+    done: SimpleQueue[Any] = SimpleQueue()
     current = shared = None
     try:
         while True:
@@ -39,16 +41,20 @@ def on_cluster(
                     # A task, unlike scattered data, is made again if its worker dies.
                     shared = client.submit(Experiment, experiment.problem, experiment.algorithm, pure=False)
                     current = experiment
-                running[client.submit(run_chunk, shared, chunk, pure=False)] = chunk.steps
+                future = client.submit(run_chunk, shared, chunk, pure=False)
+                future.add_done_callback(done.put)
+                running[future] = chunk.steps
             if not running:
                 return
-            with suppress(TimeoutError):
-                distributed.wait(list(running), timeout=1, return_when="FIRST_COMPLETED")
-            for future in [each for each in running if each.done()]:
+            with suppress(Empty):
+                future = done.get(timeout=1)
                 yield future.result()
                 report(running.pop(future))
+                future.release()
     except distributed.KilledWorker:
         raise InputError(f"Several workers died on the same runs, perhaps for lack of memory. {_RESUME}") from None
+    except ImportError as error:
+        raise InputError(f"A Dask worker cannot load the sweep ({error}). Install the same code there.") from None
     except (OSError, distributed.CancelledError) as error:
         raise InputError(f"The connection to the Dask scheduler was lost ({error}). {_RESUME}") from None
     finally:

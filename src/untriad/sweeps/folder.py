@@ -137,20 +137,28 @@ def open_folder(path: Path, plan: Plan) -> Iterator[Folder]:
 def _claim(path: Path, plan: Plan) -> None:
     """Make the folder this sweep's, or check that it is."""
     manifest, identity = path / _MANIFEST, plan.identity()
-    if not manifest.exists():
-        for name in (RESULTS, CURVES, _PARTS, *FIGURES):
-            if (path / name).exists():
-                raise InputError(f"{path} already holds {name}, but no {_MANIFEST} to say whose. {_ELSEWHERE}")
-        with replacing(manifest) as scratch:
-            scratch.write_text(json.dumps({"format": FORMAT, "runs": plan.runs, **identity}, indent=2) + "\n")
-        return
+    held = [name for name in (RESULTS, CURVES, _PARTS, *FIGURES) if (path / name).exists()]
+    if manifest.exists():
+        changed = _changes(manifest, identity)
+        if changed and held:
+            raise InputError(f"{path} holds a different sweep: the {changed} have changed. {_ELSEWHERE}")
+        if not changed:
+            return
+    elif held:
+        raise InputError(f"{path} already holds {held[0]}, but no {_MANIFEST} to say whose. {_ELSEWHERE}")
+    with replacing(manifest) as scratch:
+        scratch.write_text(json.dumps({"format": FORMAT, "runs": plan.runs, **identity}, indent=2) + "\n")
+
+
+def _changes(manifest: Path, identity: dict[str, str]) -> str:
     try:
         found = json.loads(manifest.read_bytes())
         version = found["format"]
     except (ValueError, TypeError, KeyError):
         raise InputError(f"{manifest} is damaged, or is not a sweep's. {_ELSEWHERE}") from None
     if version != FORMAT:
-        raise InputError(f"{path} has format {version!r}, and this untriad writes format {FORMAT}. {_ELSEWHERE}")
-    if changed := [name for name, digest in identity.items() if found.get(name) != digest]:
-        what = " and ".join([name for name in changed if name != "chunks"] or changed)
-        raise InputError(f"{path} holds a different sweep: the {what} have changed. {_ELSEWHERE}")
+        raise InputError(f"{manifest} has format {version!r}, and this untriad writes format {FORMAT}. {_ELSEWHERE}")
+    changed = [name for name, digest in identity.items() if found.get(name) != digest]
+    # The seeds' groups and the chunks change along with the rest, so they are named only on their own.
+    causes = [name for name in changed if name in ("problems", "rules", "settings", "measures")]
+    return " and ".join(causes or changed[:1])

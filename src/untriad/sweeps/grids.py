@@ -53,7 +53,8 @@ def read_value(option: str, value: Any) -> Any:
 def overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     """Both sets of options. If `over` asks for another kind of target network, that of `under` goes."""
     for kind in (_POLYAK, ("target_period",), ("no_target",)):
-        if any(over.get(name, False) not in (False, [False]) for name in kind):
+        values = [over[name] for name in kind if name in over]
+        if any(value is not False and not (isinstance(value, list) and False in value) for value in values):
             under = {name: value for name, value in under.items() if name in kind or name not in TARGET_OPTIONS}
     return under | over
 

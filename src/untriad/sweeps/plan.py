@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from untriad.algorithms import Algorithm
+from untriad.algorithms import ALGORITHMS, Algorithm
 from untriad.engine.binding import rule_fingerprint
 from untriad.errors import InputError
 from untriad.simulation.experiment import Experiment
@@ -72,6 +72,8 @@ class Plan:
         for (problem, steps, seeds, *_), algorithms in alike.items():
             with within(f"{algorithms[0].name} on {problem}"):
                 experiment = Experiment(spec.problems[problem], algorithms[0])
+            if type(algorithms[0]) not in ALGORITHMS.values():
+                experiment.compile()  # a user's rule may hold a mistake too
             measures = []
             for name in spec.measures:
                 try:

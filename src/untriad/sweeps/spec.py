@@ -19,7 +19,7 @@ from untriad.sweeps.grids import Entry, Options, combinations, kind_of, options_
 MAX_RUNS = 10_000_000
 MAX_SETTINGS = 200_000
 _MAX_BYTES = 2**24
-_SHARED = {"problem": None, "algorithm": None, "steps": 1_000_000, "seeds": 1, "seed": 0}
+_SHARED: dict[str, Any] = {"problem": None, "algorithm": None, "steps": 1_000_000, "seeds": 1, "seed": 0}
 _TOP = ("grid", "record_every", "measures")
 
 
