@@ -135,7 +135,8 @@ def products(run: Run, at: Store, rows: Rows, row: int) -> Products:
 @inline
 def _change(at: Store, change: Change, x: Any, j: int) -> None:
     w, target = load(at.vectors, j), at.starts[TARGET] + j
-    store(at.vectors, target, plus(times(change.keep, load(at.vectors, target)), times(change.pull, w)))
+    if change.blends:
+        store(at.vectors, target, plus(times(change.keep, load(at.vectors, target)), times(change.pull, w)))
     store(at.vectors, j, plus(times(change.gain, x), times(change.shrink, w)))
 
 

@@ -29,7 +29,7 @@ _compiled: dict[object, Callable[..., None]] = {}
 rule: Any = None
 store: Any = None
 source: Any = None
-SOFT = DIFFERENTIAL = GRADIENT = STREAM = FOLLOWS = RARE = RATIOS = False
+SOFT = DIFFERENTIAL = GRADIENT = STREAM = FOLLOWS = TIED = RARE = RATIOS = False
 
 
 def kernel_for(
@@ -37,9 +37,9 @@ def kernel_for(
 ) -> Callable[..., None]:
     """`advance`, compiled for arguments like these."""
     follows = source is not stream and isinstance(algorithm, Control) and algorithm.follows_target
-    rare = needs_rare_paths(algorithm)
+    paths = paths_of(algorithm)
     flags = algorithm.soft, algorithm.differential, algorithm.gradient, algorithm.state_values
-    key = rule_fingerprint(algorithm.rule), flags, store, source, follows, rare, unrolling
+    key = rule_fingerprint(algorithm.rule), flags, store, source, follows, paths, unrolling
     if key not in _compiled:
         kernel = bind(
             advance,
@@ -52,7 +52,8 @@ def kernel_for(
             STREAM=source is stream,
             FOLLOWS=follows,
             RATIOS=algorithm.state_values,
-            RARE=rare,
+            TIED=paths == "tied",
+            RARE=paths == "rare",
             UNROLLING=unrolling,  # only names the kernel, so that no two processes extend one cache index
         )
         try:
@@ -65,11 +66,11 @@ def kernel_for(
     return _compiled[key]
 
 
-def needs_rare_paths(algorithm: Algorithm) -> bool:
-    """Whether it has no target network, the outer projection alone, or the norm penalty. Others skip those tests."""
+def paths_of(algorithm: Algorithm) -> str:
+    """Which kernel it needs. Only "rare" tests for the norm penalty or the outer projection alone; "tied" has no θ."""
     target = algorithm.target
     outer_only = isinstance(target, Polyak) and target.inner_radius is None and target.outer_radius is not None
-    return target is None or outer_only or algorithm.penalty == "norm"
+    return "rare" if outer_only or algorithm.penalty == "norm" else "tied" if target is None else "plain"
 
 
 def advance(
@@ -117,7 +118,7 @@ def _learn(run: Run, at: Any, shares: Any, data: Any, rows: Any, next_rows: Any,
         update = rule(
             Transition(
                 here.value,
-                here.target_value,
+                here.value if TIED else here.target_value,
                 there.value,
                 there.target_value,
                 here.aux_value,
@@ -132,11 +133,13 @@ def _learn(run: Run, at: Any, shares: Any, data: Any, rows: Any, next_rows: Any,
                 run.rate_step_size,
             )
         )
-        keep, pull = _average_target(run)
-        shrink, tied = run.shrink, RARE and run.tied
+        keep, pull = (1.0, 0.0) if TIED else _average_target(run)
+        shrink, tied = run.shrink, TIED or (RARE and run.tied)
         if RARE and run.norm_penalty:
             shrink = 1.0 - run.step_size * run.ridge / math.sqrt(run.square) if run.square > 0.0 else 1.0
-        _move(run, at, Change(keep, pull, shrink, run.step_size * update.x, tied), rows, step.row, here, later)
+        _move(
+            run, at, Change(keep, pull, shrink, run.step_size * update.x, tied, not TIED), rows, step.row, here, later
+        )
         if update.next_x != 0.0:
             for action in range(source.count_next(data)) if SOFT else range(choice, choice + 1):
                 gain = run.step_size * update.next_x * (shares[action] if SOFT else 1.0)
@@ -144,7 +147,7 @@ def _learn(run: Run, at: Any, shares: Any, data: Any, rows: Any, next_rows: Any,
                 _move(
                     run,
                     at,
-                    Change(1.0, 0.0, 1.0, gain, tied),
+                    Change(1.0, 0.0, 1.0, gain, tied, False),
                     next_rows,
                     step.next_row + action,
                     before,
@@ -192,6 +195,7 @@ def _greedy(
     action = 0
     while action < source.count_next(data):
         value, target_value, _, square = store.products(run, at, rows, step.next_row + action) if action else first
+        target_value = value if TIED else target_value
         check += target_value
         if step.masked and not source.allowed(data, step.next_row + action):
             target_value = -math.inf
@@ -257,7 +261,7 @@ def _average_target(run: Run) -> tuple[float, float]:
 def _move(run: Run, at: Any, change: Change, rows: Any, row: int, before: Products, later: Later) -> None:
     """Make the change. The new norms follow from the row's products before it."""
     store.move(run, at, change, rows, row, later)
-    keep, pull, shrink, gain, _ = change
+    keep, pull, shrink, gain, _, _ = change
     square = run.square
     run.square = shrink * (shrink * square + gain * before.value) + gain * (
         shrink * before.value + gain * before.square

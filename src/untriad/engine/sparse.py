@@ -113,7 +113,7 @@ def both(run: Run, at: Store, rows: Rows, row: int, later: Later) -> tuple[Produ
 
 @inline
 def move(run: Run, at: Store, change: Change, rows: Rows, row: int, later: Later) -> None:
-    keep, pull, shrink, gain, tied = change
+    keep, pull, shrink, gain, tied, _ = change
     a, b = shrink * run.a, keep * run.b
     c = a if tied else keep * run.c + pull * run.a
     run.a, run.b, run.c = a, b, c

@@ -103,6 +103,7 @@ class Change(NamedTuple):
     shrink: float
     gain: float
     tied: bool  # there is no target network: θ is w
+    blends: bool  # False where it is known, when compiling, that keep is 1 and pull is 0
 
 
 class Step(NamedTuple):
