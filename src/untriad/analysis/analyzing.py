@@ -7,7 +7,7 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 
 from untriad.algorithms import AUTO, Algorithm, make_algorithm
 from untriad.analysis import measures
-from untriad.analysis.cautions import cautions
+from untriad.analysis.cautions import cautions, emphasis_cautions
 from untriad.analysis.moments import MOST_DENSE
 from untriad.analysis.ranges import unstable_ranges
 from untriad.analysis.report import Analysis, ErrorParts, Solution
@@ -50,7 +50,7 @@ def analyze(problem: Any, algorithm: Algorithm | str) -> Analysis:
         error_parts=None if solution is None else _split(problem, found, solution.error),
         unstable_ridges=unstable_ranges(transitions, algorithm),
         theorem=demand(transitions, algorithm),
-        cautions=cautions(found),
+        cautions=cautions(found) + emphasis_cautions(problem, found),
     )
 
 

@@ -5,12 +5,36 @@ from dataclasses import replace
 import numpy as np
 
 from untriad.algorithms import Periodic, Polyak
+from untriad.analysis.forms import form_of
 from untriad.analysis.verdicts import Stability, stability
+from untriad.problems import Problem
+from untriad.problems.representation import under
+
+_POWERS = 400  # iterations for a spectral radius
 
 
 def cautions(found: Stability) -> list[str]:
     checks = (_at_given_rates, _on_long_rows, _at_decaying_steps, _in_the_ball)
     return [caution for caution in (check(found) for check in checks) if caution]
+
+
+def emphasis_cautions(problem: Problem, found: Stability) -> list[str]:
+    """The follow-on trace has a finite variance just if the series of `γ²E[ρ²]` along the chain converges."""
+    transitions, behavior = found.transitions, problem.behavior
+    if not form_of(transitions, found.algorithm).emphatic or transitions.independent:
+        return []
+    squares = np.divide(problem.policy_for(found.algorithm) ** 2, behavior, out=0 * behavior, where=behavior > 0)
+    steps, seen = transitions.discount**2 * under(squares, problem.transitions), transitions.shares > 0
+    steps, mass, logs = steps[seen][:, seen], transitions.shares[seen], []
+    for _ in range(_POWERS):
+        mass = mass @ steps
+        if not mass.any():
+            return []
+        logs.append(np.log(mass.sum()))
+        mass /= mass.sum()
+    if np.mean(logs[_POWERS // 2 :]) <= 0:
+        return []
+    return ["The emphasis has infinite variance here, so a run may stray far from the expected update."]
 
 
 def _at_given_rates(found: Stability) -> str | None:
@@ -25,14 +49,14 @@ def _at_given_rates(found: Stability) -> str | None:
 def _growth(found: Stability) -> float | None:
     """The spectral radius of the expected update at constant rates, if those are given."""
     algorithm, step, target = found.algorithm, found.algorithm.step_size, found.algorithm.target
-    if not isinstance(step, int | float) or not found.dense or algorithm.gradient:
+    if not isinstance(step, int | float) or not found.dense or (algorithm.gradient and found.paper):
         return None
     system = found.outcome.system
     if system is None or found.eigenvalue is None:
         return None
-    basis = system.basis(found.ridge)
-    one = np.eye(basis.shape[1])
-    kept, fed = one - step * basis.T @ system.held(found.ridge) @ basis, step * basis.T @ system.cross @ basis
+    held, cross = system.stepping(found.ridge)
+    one = np.eye(len(held))
+    kept, fed = one - step * held, step * cross
     if target is None:
         update = kept + fed
     elif isinstance(target, Periodic):

@@ -13,8 +13,9 @@ from numpy.linalg import norm
 from scipy.linalg import expm
 
 from untriad.algorithms import Algorithm, Periodic
+from untriad.analysis.forms import form_of
+from untriad.analysis.joint import system_at
 from untriad.analysis.linear import Equilibrium, System, decisive
-from untriad.analysis.moments import moments
 from untriad.analysis.outcome import Outcome
 from untriad.analysis.transitions import WeightedTransitions, dense
 from untriad.problems.tables import Floats
@@ -53,6 +54,7 @@ class Flow:
         self._pieces: dict[bytes, Piece] = {}
         self._like: System | None = None
         self._smooth = algorithm.soft or getattr(algorithm, "softmax_share", 0) > 0
+        self._descends = algorithm.gradient and form_of(transitions, algorithm).paper
         self._periodic = isinstance(algorithm.target, Periodic)
         self._first = first = self.piece(self.start)
         # The time in which the fastest direction moves, and the size of a first guess at the answer.
@@ -66,8 +68,7 @@ class Flow:
         key = b"" if self._smooth else policy.tobytes()
         if key in self._pieces:
             return self._pieces[key]
-        found = moments(transitions, policy, transitions.shares_at(weights))
-        system = System(found, self.algorithm, transitions.ridge_scales, transitions.penalty, self._like)
+        system = system_at(transitions, self.algorithm, policy, transitions.shares_at(weights), self._like)
         if transitions.behavior is None:
             self._like = system
         piece = Piece(system, *system.motion(self.ridge), self.ridge, self.start)
@@ -82,7 +83,7 @@ class Flow:
         far, sizes, time = _FAR * max(self._scale, float(norm(point))), [], 0.0
         check = 8  # the next step at which a smooth motion is tried for a fixed point
         # The gradient family's goal has poles where A is singular. It needs short steps there, and may be caught.
-        shortest, caught = self._tick / (1e6 if self.algorithm.gradient else 8), 0
+        shortest, caught = self._tick / (1e6 if self._descends else 8), 0
         for step in range(_STEPS):
             with np.errstate(all="ignore"):
                 after = point + piece.velocity(point) if self._periodic else _advance(piece, point, length)
@@ -98,7 +99,7 @@ class Flow:
             if not self._periodic and spoilt > 2 * allowed and length > shortest:
                 length /= 3
                 continue
-            caught += self.algorithm.gradient and length <= shortest
+            caught += self._descends and length <= shortest
             if caught > _CAUGHT:
                 return self._arrival(piece, point, steep=True) or self._lost("wanders", piece, point)
             due = step >= check if self._smooth else following is piece
@@ -139,10 +140,22 @@ class Flow:
         growth = float(np.log(late / middle) / (times[-1] - times[len(times) * 3 // 4]))
         if late < 0.95 * middle and not piece.push.any():
             return Outcome("settles", np.zeros(len(point)), -growth, None, piece.system)
+        if self.algorithm.gradient and self._shrinks():  # the path slides along ties, too slowly to follow to its end
+            last = piece.equilibrium
+            return Outcome("settles", last.point, last.margin, last.eigenvalue, piece.system)
         return self._lost("diverges" if late > 1.05 * middle else "wanders", piece, point)
 
+    def _shrinks(self) -> bool:
+        """Whether there are no rewards, and ‖w‖ falls under each greedy policy met, and so under any mix of them."""
+        return bool(self._pieces) and all(
+            not each.push.any()
+            and each.equilibrium.margin > 0
+            and np.linalg.eigvalsh(each.matrix + each.matrix.T)[0] > -1e-12 * norm(each.matrix)
+            for each in self._pieces.values()
+        )
+
     def _lost(self, fate: str, piece: Piece, point: Floats) -> Outcome:
-        fate = "wanders" if self.algorithm.gradient else fate  # it descends an objective under every policy
+        fate = "wanders" if self._descends else fate  # it descends an objective under every policy
         found, last = self.solve(self.start) or self.solve(point), piece.equilibrium
         eigenvalue = last.eigenvalue if last.margin <= 0 else None
         return Outcome(fate, None if found is None else found.point, min(last.margin, 0.0), eigenvalue, piece.system)

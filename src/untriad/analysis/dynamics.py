@@ -10,18 +10,13 @@ import numpy as np
 from numpy.linalg import norm
 
 from untriad.algorithms import Algorithm, Control
-from untriad.algorithms.rule import Transition
 from untriad.analysis.control import Flow
+from untriad.analysis.forms import AHEAD, FOR_AUX, INPUTS, MEMORY, NEXT, RATE, REWARD, form_of, weighted_shares
 from untriad.analysis.transitions import WeightedTransitions, greedy, softmax
 from untriad.engine.state import BLOWN_UP
 from untriad.errors import InputError
 from untriad.problems.tables import Floats
 
-_INPUTS = (
-    *("value", "target_value", "aux_value", "reward_rate", "target_reward_rate"),
-    *("reward", "next_value", "next_target_value"),
-)
-_KNOWN = 5  # of the inputs, those that do not depend on how the step turns out
 _STALE = 1e-4  # a change of the behavior's probabilities below this does not pay for a new stationary distribution
 _BOUNDARY = 1 - 1e-6  # of the radius
 _MOST_STEPS = 10_000  # between two points of a flow
@@ -32,33 +27,49 @@ class ExpectedUpdate:
 
     def __init__(self, transitions: WeightedTransitions, algorithm: Algorithm) -> None:
         self.transitions, self.algorithm = transitions, algorithm
-        self._rule, self._aux_decay = _coefficients(algorithm, transitions.discount)
-        self._inputs = np.zeros((len(_INPUTS), len(transitions.shares)))
-        self._inputs[_INPUTS.index("reward")] = transitions.rewards
-        self._used = np.count_nonzero(self._rule, axis=0).tolist()
-        self._moves = np.count_nonzero(self._rule, axis=1).tolist()
+        form = form_of(transitions, algorithm)
+        self._rule, self._aux_decay = form.matrix.copy(), form.aux_decay
+        # x' and the outcome that weights it are of the same draw, so they are averaged together.
+        self._same_draw, self._rule[AHEAD, REWARD:] = form.matrix[AHEAD, REWARD:], 0
+        self._inputs = np.zeros((len(INPUTS), len(transitions.shares)))
+        self._inputs[REWARD] = transitions.rewards
+        self._used = np.count_nonzero(form.matrix, axis=0).tolist()
+        self._moves = np.count_nonzero(form.matrix, axis=1).tolist()
+        self._averages = algorithm.soft or not algorithm.control  # x' is a mean over actions, not one of them
         self._acting: Floats | None = None
-        self._shares = transitions.shares
+        self._shares = weighted_shares(transitions, algorithm)
 
     def __call__(self, main: Floats, target: Floats, aux: Floats) -> tuple[Floats, Floats]:
-        """The changes of `main` and `aux` for a step size of 1, before the penalty."""
+        """The changes of `main` and `aux`, which is `[u; memory]`, for step sizes of 1, before the penalty."""
         transitions, inputs, features = self.transitions, self._inputs, self.transitions.features
         policy = transitions.policy_at(target[:-1], self.algorithm)
-        for index, weights in enumerate((main[:-1], target[:-1], aux)):
+        for index, weights in enumerate((main[:-1], target[:-1], aux[:-1])):
             if self._used[index]:
                 inputs[index] = features @ weights
-        inputs[3], inputs[4] = main[-1], target[-1]
-        for index, weights in enumerate((main[:-1], target[:-1]), start=6):
+        inputs[RATE], inputs[RATE + 1], inputs[MEMORY] = main[-1], target[-1], aux[-1]
+        outcome = np.zeros(policy.shape)
+        for index, weights in enumerate((main[:-1], target[:-1]), start=NEXT):
             if self._used[index]:
                 values = (transitions.next_features @ weights).reshape(policy.shape)
-                inputs[index] = transitions.expected((policy * values).sum(axis=1))
+                means = (policy * values).sum(axis=1)
+                inputs[index] = transitions.expected(means)
+                if coefficient := self._same_draw[index - REWARD]:
+                    outcome += coefficient * (means[:, None] if self._averages else values)
 
-        along, ahead, for_aux, for_rate = self._rule @ inputs * self._shares_at(target[:-1])
-        change = np.empty(len(main))
+        shares = self._shares_at(target[:-1])
+        along, ahead, for_aux, for_rate, for_memory = self._rule @ inputs * shares
+        change, aux_change = np.empty(len(main)), np.zeros(len(aux))
         change[:-1], change[-1] = along @ features, for_rate.sum()
-        if self._moves[1]:
-            change[:-1] += (transitions.arrivals(ahead)[:, None] * policy).ravel() @ transitions.next_features
-        return change, for_aux @ features - self._aux_decay * aux if self._moves[2] else np.zeros(len(aux))
+        if self._moves[AHEAD]:
+            pulls = transitions.arrivals(ahead)[:, None]
+            if self._same_draw.any():
+                pulls = pulls + transitions.arrivals(shares)[:, None] * outcome
+                pulls += self._same_draw[0] * transitions.paid_arrivals(shares)[:, None]
+            change[:-1] += (pulls * policy).ravel() @ transitions.next_features
+        if self._moves[FOR_AUX]:
+            aux_change[:-1] = for_aux @ features - self._aux_decay * aux[:-1]
+        aux_change[-1] = for_memory.sum()
+        return change, aux_change
 
     def _shares_at(self, weights: Floats) -> Floats:
         transitions, algorithm = self.transitions, self.algorithm
@@ -68,28 +79,6 @@ class ExpectedUpdate:
             if self._acting is None or np.abs(acting - self._acting).max() > _STALE:
                 self._acting, self._shares = acting, transitions.behavior(weights)
         return self._shares
-
-
-def _coefficients(algorithm: Algorithm, discount: float) -> tuple[Floats, float]:
-    """The matrix from `_INPUTS` to the update's x, next_x, aux and reward_rate; and its aux_decay.
-
-    The transitions already hold the importance ratios, and show termination as next values of 0.
-    """
-    rest = dict.fromkeys(Transition._fields, 0.0) | {"discount": discount, "rho": 1.0}
-
-    def probe(inputs: Floats) -> tuple[Floats, float, bool]:
-        found = algorithm.rule(Transition._make((rest | dict(zip(_INPUTS, inputs, strict=True))).values()))
-        outputs = np.array([found.x, found.next_x, found.aux, found.reward_rate])
-        return outputs, found.aux_decay, bool(found.memory or found.second_memory)
-
-    matrix = np.column_stack([probe(unit)[0] for unit in np.eye(len(_INPUTS))])
-    trial = 3 * np.cos(np.arange(len(_INPUTS)))
-    outputs, aux_decay, remembers = probe(trial)
-    if remembers or matrix[1, _KNOWN:].any() or not np.allclose(outputs, matrix @ trial):
-        raise InputError(
-            f"{algorithm.name} has no expected path: its update is not linear in the mean of one step's outcome."
-        )
-    return matrix, aux_decay
 
 
 def project(vector: Floats, radius: float) -> Floats:

@@ -1,6 +1,6 @@
 """An algorithm's expected update while its policies are held still, at any ridge, from moments alone.
 
-Every family has the form `v̇ = b + Nθ − (C + P)v`, where P is the diagonal penalty. v is w, or `[w; r̄]` for the
+The paper's rules have the form `v̇ = b + Nθ − (C + P)v`, where P is the diagonal penalty. v is w, or `[w; r̄]` for the
 differential family. The gradient family has `AᵀC⁻¹A` for C, and no N. Without a target network θ is v. With one, v
 keeps up with θ, which then moves along `(C + P)⁻¹(b + Nθ) − θ`.
 """
@@ -73,6 +73,11 @@ class System:
     def held(self, ridge: float) -> Floats:
         """C + P."""
         return self.gram + np.diag(ridge * self.scales + self.extra)
+
+    def stepping(self, ridge: float) -> tuple[Floats, Floats]:
+        """C + P and N, in the coordinates of all that a step moves."""
+        basis = self.basis(ridge)
+        return basis.T @ self.held(ridge) @ basis, basis.T @ self.cross @ basis
 
     def motion(self, ridge: float, target: bool | None = None) -> tuple[Floats, Floats]:
         """M and c of `θ̇ = c − Mθ`, with the algorithm's target network or as `target` says."""

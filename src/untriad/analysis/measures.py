@@ -139,7 +139,7 @@ def _policy_values(problem: Problem, algorithm: Algorithm, estimates: Floats) ->
     table = (problem.feature_matrix(algorithm) @ estimates[:, :-1].T).T.reshape(len(estimates), *shape)
     best = (table == table.max(axis=2, keepdims=True)) | problem.terminal[:, None]
     packed = np.packbits(best.reshape(len(table), problem.behavior.size), axis=1)
-    finite = np.isfinite(table).all(axis=(1, 2))
+    finite = np.count_nonzero(~np.isfinite(table), axis=(1, 2)) == 0
     return np.array([value_of(row.tobytes()) if good else np.nan for row, good in zip(packed, finite, strict=True)])
 
 

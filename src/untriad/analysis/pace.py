@@ -29,7 +29,7 @@ def holds_at_pace(transitions: WeightedTransitions, algorithm: Algorithm, system
 
     def reduced(rate_pace: float) -> tuple[np.ndarray, np.ndarray]:
         speeds = np.full(len(basis), 1 / size)
-        if step == AUTO:
+        if step == AUTO and not hasattr(algorithm, "rate_ratio"):
             speeds[transitions.n_features :] = rate_pace
         return (basis.T * speeds) @ system.held(ridge) @ basis, (basis.T * speeds) @ system.cross @ basis
 

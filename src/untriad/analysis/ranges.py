@@ -32,6 +32,8 @@ def unstable_ranges(transitions: WeightedTransitions, algorithm: Algorithm) -> l
     exact = first.dense and not algorithm.control
     few = first.dense and transitions.n_features <= 64 and transitions.behavior is None and not algorithm.soft
     per_decade = (16 if exact else 8) if few else 3 if first.dense else 1
+    if algorithm.control and not first.paper:  # each of its paths costs several times as much
+        per_decade = 3 if transitions.n_features <= 32 else 1
     probes = set(np.geomspace(top / 10**_DECADES, top, _DECADES * per_decade + 1))
     if first.dense and not algorithm.gradient and first.outcome.system is not None:
         edges = crossings(first.outcome.system)
@@ -73,7 +75,7 @@ def crossings(system: System) -> Floats:
     """Ridges at which an eigenvalue of the system may meet the boundary of stability."""
     basis, target = system.basis(1.0), system.algorithm.target
     held, cross, scales = (basis.T @ each @ basis for each in (system.held(0.0), system.cross, np.diag(system.scales)))
-    if not len(held):
+    if not held.any():
         return np.zeros(0)
     unit = np.abs(held).max()
     held, cross = held / unit, cross / unit

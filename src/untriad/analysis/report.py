@@ -121,7 +121,10 @@ class Analysis:
         elif found.eigenvalue is not None:
             evidence = f": the least real part of the update's eigenvalues is {found.margin:.4g}"
         if not found.stable:
-            return [f"A run diverges{evidence}." if found.diverges else "A run stays bounded, but never settles."]
+            unsettled = "A run stays bounded, but never settles."
+            if not found.paper:
+                unsettled = "A run was not seen to reach a fixed point. It may stall or chatter where actions tie."
+            return [f"A run diverges{evidence}." if found.diverges else unsettled]
         if found.runs_away:
             return [f"A run from the initial weights converges{evidence}.", "From some larger weights it diverges."]
         return [f"A run converges{evidence}."]
@@ -145,7 +148,8 @@ class Analysis:
             if shown(solution.error) != "0":
                 rest = "; without a ridge there is no fixed point"
                 if parts.sampling is not None and parts.ridge is not None:
-                    rest = f", {shown(parts.sampling)} from bootstrapping, {shown(parts.ridge)} from the ridge"
+                    cause = "bootstrapping" if self.stability.paper else "the rule's own fixed point"
+                    rest = f", {shown(parts.sampling)} from {cause}, {shown(parts.ridge)} from the ridge"
                 lines.append(f"Of that error: {shown(parts.features)} from the features{rest}.")
         return lines + [
             f"Another fixed point ({'stable' if other.stable else 'unstable'}): "

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from untriad.algorithms import Algorithm, QEvaluation
+from untriad.analysis.forms import form_of
 from untriad.analysis.linear import System
 from untriad.analysis.merit import horizon, merits, ruled_out
 from untriad.analysis.pace import holds_at_pace, keeps_up
@@ -43,7 +44,8 @@ class _Candidate:
 
 def choose_ridge(transitions: WeightedTransitions, algorithm: Algorithm) -> RidgeChoice:
     """The ridge for `algorithm` with its own target network, whatever `algorithm.ridge` says."""
-    proof = "each row has a weight of its own" if transitions.tabular else evident(transitions, algorithm, 0.0)
+    table = transitions.tabular and form_of(transitions, algorithm).paper
+    proof = "each row has a weight of its own" if table else evident(transitions, algorithm, 0.0)
     if proof:
         return RidgeChoice(0.0, f"No ridge is needed: {proof}.")
     fault = _fault(stability(transitions, algorithm, 0.0))
@@ -63,7 +65,8 @@ def _fault(plain: Stability) -> str | None:
     if not plain.stable:
         if plain.diverges:
             return "the weights diverge"
-        if transitions.behavior is None:  # a behavior that follows the weights chatters as a matter of course
+        # A behavior that follows the weights chatters as a matter of course, and so does a greedy gradient method.
+        if transitions.behavior is None and (plain.paper or not algorithm.gradient):
             return "the weights never settle"
     if algorithm.gradient:
         return None

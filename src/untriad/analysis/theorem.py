@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from untriad.algorithms import Algorithm
+from untriad.analysis.forms import form_of
 from untriad.analysis.transitions import WeightedTransitions
 from untriad.problems.tables import Floats
 
@@ -21,9 +22,9 @@ class Demand:
 
 
 def demand(transitions: WeightedTransitions, algorithm: Algorithm) -> Demand | None:
-    """None for control and average reward. The transitions are a problem's, so their next rows are their rows."""
+    """None for control, average reward and other rules. The transitions are a problem's: their rows are the next."""
     policy, shares = transitions.policy, transitions.shares
-    if policy is None or algorithm.differential:
+    if policy is None or algorithm.differential or algorithm.gradient or not form_of(transitions, algorithm).paper:
         return None
     visited = shares > 0
 

@@ -39,6 +39,8 @@ class WeightedTransitions:
     behavior: Callable[[Floats], Floats] | None = None  # the shares at given target weights, if they follow those
     initial_weights: Floats | None = None
     finite_values: bool = False  # the rows are a whole model, whose true values are known to be finite
+    independent: bool = False  # each step's state is drawn afresh
+    outcome_rewards: Callable[[Floats], Floats] | None = None  # see `paid_arrivals`, if rewards depend on the outcome
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -88,6 +90,10 @@ class WeightedTransitions:
         result = shares @ self.successors
         return result if self.restart is None else result + (shares @ self.ending) * self.restart
 
+    def paid_arrivals(self, shares: Floats) -> Floats:
+        """`arrivals`, with each step weighted by its reward."""
+        return self.arrivals(shares * self.rewards) if self.outcome_rewards is None else self.outcome_rewards(shares)
+
     @cached_property
     def ending(self) -> Floats:
         return np.maximum(1 - self.successors.sum(axis=1), 0)
@@ -129,6 +135,13 @@ def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
             table = (1 - share) * problem.behavior + share * softmax(values, algorithm.temperature)
         return _visits(problem, table).ravel()
 
+    def outcome_rewards(shares: Floats) -> Floats:
+        steps = problem.transitions
+        pairs = (shares[:, None] * problem.policy_for(algorithm)).ravel() if algorithm.state_values else shares
+        payments = steps.data * problem.outcome_rewards
+        paid = pairs @ sparse.csr_array((payments, steps.indices, steps.indptr), steps.shape)
+        return paid * ~problem.terminal + algorithm.differential * (paid @ problem.terminal) * problem.start
+
     follows, initial = isinstance(algorithm, Control) and algorithm.follows_target, problem.initial(algorithm)
     return WeightedTransitions(
         features=features,
@@ -143,6 +156,8 @@ def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
         behavior=behavior if follows else None,
         initial_weights=initial,
         finite_values=True,
+        independent=problem.sampling is not None,
+        outcome_rewards=outcome_rewards,
     )
 
 

@@ -8,8 +8,10 @@ import numpy as np
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis import large
 from untriad.analysis.control import Flow
+from untriad.analysis.forms import Unanalysable, form_of
+from untriad.analysis.joint import JointSystem, system_at
 from untriad.analysis.linear import Rates, System
-from untriad.analysis.moments import MOST_DENSE, moments
+from untriad.analysis.moments import MOST_DENSE
 from untriad.analysis.outcome import Outcome
 from untriad.analysis.transitions import WeightedTransitions
 from untriad.problems.tables import Floats
@@ -44,7 +46,12 @@ class Stability:
         self.transitions, self.algorithm, self.ridge = transitions, algorithm, ridge
         self._evident = evident(transitions, algorithm, ridge)
         most = _MOST_RATED if self._evident else _MOST_FOLLOWED if algorithm.control else MOST_DENSE
-        self.dense = transitions.n_features <= most
+        self.dense, self.paper = transitions.n_features <= most, form_of(transitions, algorithm).paper
+        if not (self.dense or self.paper):
+            raise Unanalysable(
+                f"{algorithm.name} is analysed for up to {most} features, not {transitions.n_features:,}. "
+                "Simulate it instead."
+            )
 
     @cached_property
     def flow(self) -> Flow:
@@ -62,13 +69,19 @@ class Stability:
             return Outcome(fate, found.point, found.margin, found.eigenvalue, system)
         if self.proof and (only := self.flow.solve(self.flow.start)) and only.point is not None and only.margin > 0:
             return Outcome("settles", only.point, only.margin, only.eigenvalue, self.flow.piece(only.point).system)
-        return self.flow.follow()
+        outcome = self.flow.follow()
+        if not isinstance(last := outcome.system, JointSystem) or (fast := last.fast(ridge)).real >= 0:
+            return outcome
+        # The path takes the faster weights to be at rest. Here they are not, although the path itself would be.
+        if System.equilibrium(last, ridge).margin > 0:
+            return Outcome("diverges", outcome.point, fast.real, fast, last)
+        return outcome
 
     @cached_property
     def proof(self) -> str | None:
         """The sufficient condition that holds, if one does."""
         algorithm = self.algorithm
-        if self._evident or not self.dense or algorithm.gradient or algorithm.differential:
+        if self._evident or not (self.dense and self.paper) or algorithm.gradient or algorithm.differential:
             return self._evident
         if not algorithm.control:
             factor = system_of(self.transitions, algorithm).contraction(self.ridge)
@@ -119,7 +132,8 @@ class Stability:
     @cached_property
     def runs_away(self) -> bool:
         """Whether a run from some large weights diverges, as one of control can although this one settles."""
-        if self.diverges or self.proof or self.algorithm.gradient or not (self.algorithm.control and self.dense):
+        descends = self.algorithm.gradient and self.paper
+        if self.diverges or self.proof or descends or not (self.algorithm.control and self.dense):
             return self.diverges
         return self.flow.runs_away()
 
@@ -134,14 +148,13 @@ def fixed_point(transitions: WeightedTransitions, algorithm: Algorithm, ridge: f
 
 def system_of(transitions: WeightedTransitions, algorithm: Algorithm) -> System:
     """The linear system of an algorithm that evaluates a policy, which serves every ridge."""
-    return transitions.cached(
-        ("system", algorithm),
-        lambda: System(moments(transitions), algorithm, transitions.ridge_scales, transitions.penalty),
-    )
+    return transitions.cached(("system", algorithm), lambda: system_at(transitions, algorithm))
 
 
 def evident(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) -> str | None:
-    """A reason for stability that takes no solve."""
+    """A reason for stability that takes no solve. Those below hold for the paper's updates only."""
+    if not form_of(transitions, algorithm).paper:
+        return None
     whole_table = transitions.finite_values and transitions.tabular
     if algorithm.gradient:
         return "a table holds the values of each policy exactly, and those are bounded" if whole_table else None

@@ -39,21 +39,21 @@ def expected_path(
     every = -(-steps // 100) if record_every is None else whole("record_every", record_every)
     path = _room(steps // every + 1 + (steps % every > 0), experiment, "use a larger record_every")
     update, settings = ExpectedUpdate(from_problem(experiment.problem, algorithm), algorithm), _Settings(experiment)
-    network, main, aux = algorithm.target, np.append(experiment.initial, 0.0), np.zeros(len(experiment.initial))
+    network, main, aux = algorithm.target, np.append(experiment.initial, 0.0), np.zeros(len(experiment.initial) + 1)
     target = project(main, settings.outer)
     with np.errstate(over="ignore", invalid="ignore"):
         for step in range(steps + 1):
             if not main @ main < BLOWN_UP:
                 break
             if step % every == 0 or step == steps:
-                path[:, -(-step // every)] = main, target, np.append(aux, 0.0)
+                path[:, -(-step // every)] = main, target, aux
             settings.reach(step)
             change, aux_change = update(main, target, aux)
             weights = main[:-1]
             change[:-1] -= settings.ridge / ((norm(weights) or 1.0) if algorithm.penalty == "norm" else 1.0) * weights
             if isinstance(network, Polyak):
                 target = project(target + settings.rate * (project(main, settings.inner) - target), settings.outer)
-            main, aux = main + settings.step_sizes * change, aux + settings.step_sizes[0] * aux_change
+            main, aux = main + settings.step_sizes * change, aux + settings.aux_step_sizes * aux_change
             if network is None or (isinstance(network, Periodic) and (step + 1) % network.every == 0):
                 target = main
     return ExpectedPath(
@@ -113,7 +113,7 @@ class _Settings:
         algorithm = experiment.algorithm
         self._runs = configure(algorithm, experiment.discount, experiment.initial, experiment.scales(algorithm))[None]
         self._due = 0
-        self.step_sizes = np.empty(len(experiment.initial) + 1)
+        self.step_sizes, self.aux_step_sizes = np.empty((2, len(experiment.initial) + 1))
         self.reach(0)
 
     def reach(self, step: int) -> None:
@@ -124,6 +124,9 @@ class _Settings:
             self._due, self.ridge, self.rate = int(run["next_tick"]), float(run["ridge"]), float(run["target_rate"])
             self.inner, self.outer = float(run["inner_radius"]), float(run["outer_radius"])
             self.step_sizes[:-1], self.step_sizes[-1] = run["step_size"], run["rate_step_size"]
+            self.aux_step_sizes[:] = self.step_sizes
+            if not math.isnan(run["given_aux_step_size"]):
+                self.aux_step_sizes[:-1] = run["given_aux_step_size"]
 
 
 @lazily

@@ -6,6 +6,7 @@ import numpy as np
 
 from untriad.algorithms import AUTO, Algorithm, Polyak
 from untriad.analysis import WeightedTransitions, stability
+from untriad.analysis.forms import Unanalysable, form_of, weighted_shares
 from untriad.analysis.ridge import choose_ridge
 from untriad.engine.batch import Scales
 from untriad.problems import Problem, discount_of, visitation
@@ -35,11 +36,26 @@ def has_automatic(algorithm: Algorithm) -> bool:
 
 
 def analysed_scales(scales: Scales, transitions: WeightedTransitions, algorithm: Algorithm) -> Scales:
-    """`scales`, with the automatic ridge and the speed of the slowest direction."""
-    ridge = algorithm.ridge
+    """`scales`, with the automatic ridge and the speed of the slowest direction.
+
+    What cannot be analysed is left as in a stream: plain steps, and a ridge that rises if the run calls for it.
+    """
+    try:
+        if form_of(transitions, algorithm).emphatic:  # the emphasis multiplies every step
+            emphasis = float(weighted_shares(transitions, algorithm).sum())
+            scales = replace(scales, mean_size=emphasis * scales.mean_size, peak_size=emphasis * scales.peak_size)
+        return _analysed(scales, transitions, algorithm)
+    except Unanalysable:
+        return scales
+
+
+def _analysed(scales: Scales, transitions: WeightedTransitions, algorithm: Algorithm) -> Scales:
+    ridge, form = algorithm.ridge, form_of(transitions, algorithm)
     if ridge == AUTO:
         choice = choose_ridge(transitions, algorithm)
         ridge, scales = choice.ridge, replace(scales, ridge=choice.ridge, ridge_reason=choice.reason)
+    if algorithm.gradient and not form.paper:  # their steps do not rest on the rates
+        return scales
     rates = stability(transitions, algorithm, ridge).rates if algorithm.penalty == "ridge" else None
     if rates is None or rates.target <= 0:
         return scales

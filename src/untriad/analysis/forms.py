@@ -1,0 +1,144 @@
+"""What a rule does on average, found by probing it. The analysis trusts this, and not the rule's name or flags."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from untriad.algorithms import Algorithm, DifferentialQEvaluation, GradientQLearning, QEvaluation, Transition
+from untriad.analysis.transitions import WeightedTransitions
+from untriad.errors import InputError
+from untriad.problems.tables import Floats
+
+INPUTS = (
+    *("value", "target_value", "aux_value", "reward_rate", "target_reward_rate", "memory"),
+    *("reward", "next_value", "next_target_value"),
+)
+VALUE, TARGET_VALUE, AUX_VALUE, RATE, TARGET_RATE, MEMORY, REWARD, NEXT, NEXT_TARGET = range(len(INPUTS))
+ALONG, AHEAD, FOR_AUX, FOR_RATE, FOR_MEMORY = range(5)  # the outputs
+_TRIALS = np.random.default_rng(0).normal(size=(8, len(INPUTS))) * np.geomspace(1e-4, 1e10, 8)[:, None]
+
+
+class Unanalysable(InputError):
+    """The algorithm can be simulated, but not worked out."""
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    matrix: Floats  # from `INPUTS` to the outputs; the last is the memory's change for a step size of 1
+    aux_decay: float
+    emphatic: bool  # the memory is the follow-on trace, which weights the whole update
+    paper: bool  # it is one of the paper's updates, to which the theorems and shortcuts apply
+
+
+def form_of(transitions: WeightedTransitions, algorithm: Algorithm) -> Form:
+    """Raises `Unanalysable` unless the rule is linear."""
+    key: tuple[object, ...] = "form", type(algorithm), algorithm.target is None
+    return transitions.cached(key, lambda: _form(transitions, algorithm))
+
+
+def weighted_shares(transitions: WeightedTransitions, algorithm: Algorithm) -> Floats:
+    """Each row's share of the steps, times its mean emphasis if the rule has one: `f = d + γPᵀf`."""
+    shares, discount = transitions.shares, transitions.discount
+    if not form_of(transitions, algorithm).emphatic or transitions.independent:  # each step is then an episode
+        return shares
+
+    def solve() -> Floats:
+        seen, result = np.flatnonzero(shares), np.zeros(len(shares))
+        balance = sparse.eye_array(len(seen)) - discount * transitions.successors[seen][:, seen].T
+        result[seen] = spsolve(balance.tocsc(), shares[seen])
+        return result
+
+    return transitions.cached("emphasis", solve)
+
+
+def _form(transitions: WeightedTransitions, algorithm: Algorithm) -> Form:
+    def refusal(cause: str) -> Unanalysable:
+        return Unanalysable(f"{algorithm.name} cannot be analysed: {cause}. Simulate it instead.")
+
+    discount = transitions.discount
+    try:
+        with np.errstate(all="ignore"):
+            idle = _probe(algorithm, np.zeros(len(INPUTS)), discount, step=0.0)
+            emphatic = bool(idle[FOR_MEMORY]) and algorithm.state_values and not algorithm.differential
+            matrix = _matrix(algorithm, discount, emphatic=emphatic)
+            cause = _flaw(transitions, algorithm, matrix, idle[-2], emphatic=emphatic)
+    except (ArithmeticError, ValueError):
+        cause = "its update is not linear in the predictions and the reward"
+    except Exception as error:  # a user's rule may raise anything; the engine says more when it compiles it
+        cause = f"its rule fails with {error!r}"
+    if cause:
+        raise refusal(cause)
+    matrix = _as_run(matrix, algorithm)
+    like = DifferentialQEvaluation() if algorithm.differential else QEvaluation()
+    model = _as_run(_matrix(GradientQLearning() if algorithm.gradient else like, discount), algorithm)
+    own_steps = hasattr(algorithm, "aux_step_size") or hasattr(algorithm, "rate_ratio")
+    departs = emphatic or own_steps or idle[-2] or (algorithm.gradient and algorithm.differential)
+    return Form(matrix, float(idle[-2]), emphatic, not departs and np.allclose(matrix, model, rtol=1e-12, atol=0))
+
+
+def _probe(
+    algorithm: Algorithm, inputs: Floats, discount: float, rho: float = 1.0, step: float = 1.0, *, ends: bool = False
+) -> Floats:
+    """The outputs, then the decay of u and the second memory."""
+    given = dict(zip(INPUTS, inputs.tolist(), strict=True))
+    found = algorithm.rule(
+        Transition(**given, discount=discount, rho=rho, second_memory=0.0, ends=ends, rate_step_size=step)
+    )
+    outputs = found.x, found.next_x, found.aux, found.reward_rate, found.memory - given["memory"]
+    return np.array([*outputs, found.aux_decay, found.second_memory])
+
+
+def _matrix(algorithm: Algorithm, discount: float, rho: float = 1.0, *, emphatic: bool = False) -> Floats:
+    matrix = np.column_stack([_probe(algorithm, unit, discount, rho)[:-2] for unit in np.eye(len(INPUTS))])
+    forgets = (matrix[FOR_MEMORY] == -np.eye(len(INPUTS))[MEMORY]).all()  # it leaves 0 in the memory
+    if emphatic or forgets:
+        matrix[FOR_MEMORY] = matrix[:, MEMORY] = 0
+    return matrix
+
+
+def _flaw(
+    transitions: WeightedTransitions, algorithm: Algorithm, matrix: Floats, decay: float, *, emphatic: bool
+) -> str | None:
+    """Why the rule's mean is not `matrix` applied to the transitions, which hold ρ and show an end as no successor."""
+    plain = _matrix(algorithm, transitions.discount, 0.0, emphatic=emphatic) if algorithm.state_values else 0 * matrix
+    if plain[AHEAD].any() or plain[:, REWARD:].any():
+        return "it uses the step's outcome without the importance ratio"
+    episodic = transitions.restart is None and transitions.ending.max(initial=0) > 1e-9
+    ratios = (1.0, 0.0, 0.3, 1e3) if algorithm.state_values else (1.0,)
+    trials = _TRIALS.copy()
+    trials[:, MEMORY] *= emphatic or matrix[FOR_MEMORY].any()
+    for terminated, rho, step, trial in product((False, True)[: 1 + episodic], ratios, (1.0, 0.25), trials):
+        ends = terminated or transitions.independent
+        discount, rule = 0.0 if terminated else transitions.discount, plain + rho * (matrix - plain)
+        if terminated:
+            rule[AHEAD] = rule[:, NEXT:] = 0
+        gain = trial[MEMORY] + 1 if emphatic else 1.0
+        expected, sizes = gain * rule @ trial, np.abs(gain * rule) @ np.abs(trial)
+        trace = 0.0 if ends else discount * rho * gain
+        expected[FOR_MEMORY] = trace - trial[MEMORY] if emphatic else step * expected[FOR_MEMORY]
+        sizes[FOR_MEMORY] += abs(trial[MEMORY]) + emphatic * rho * abs(gain)
+        found = _probe(algorithm, trial, discount, rho, step, ends=ends)
+        wrong = ~(np.abs(found[:-2] - expected) <= 1e-9 * sizes)
+        if wrong[FOR_MEMORY] or found[-1]:
+            return "its memory is neither a follow-on trace nor a scalar that is learned linearly"
+        if wrong.any() or found[-2] != decay:
+            where = " at the end of an episode" if terminated else ""
+            return f"its update is not linear in the predictions, the reward and the importance ratio{where}"
+    return None
+
+
+def _as_run(matrix: Floats, algorithm: Algorithm) -> Floats:
+    """Without the inputs that stay 0, and with θ merged into w if there is no target network."""
+    matrix = matrix.copy()
+    if not algorithm.differential:
+        matrix[FOR_RATE] = matrix[:, [RATE, TARGET_RATE]] = 0
+    for output, source in ((FOR_AUX, AUX_VALUE), (FOR_MEMORY, MEMORY)):
+        if not matrix[output].any():
+            matrix[:, source] = 0
+    if algorithm.target is None:
+        matrix[:, [VALUE, RATE, NEXT]] += matrix[:, [TARGET_VALUE, TARGET_RATE, NEXT_TARGET]]
+        matrix[:, [TARGET_VALUE, TARGET_RATE, NEXT_TARGET]] = 0
+    return matrix
