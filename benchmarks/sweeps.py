@@ -50,7 +50,8 @@ if __name__ == "__main__":
         swept(200, int(sys.argv[1]) // 100)
         print(f"{int(sys.argv[1]):,} runs: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB at most")
     else:
-        speed(10_000, rounds=2)
-        speed(50_000, rounds=0)
+        # First, since a child process inherits its parent's peak.
         for runs in (10_000, 100_000, 400_000):
             subprocess.run([sys.executable, __file__, str(runs)], check=True)
+        for steps, rounds in ((1_000, 2), (10_000, 2), (50_000, 0)):
+            speed(steps, rounds)

@@ -54,6 +54,7 @@ class Folder:
 
     def finish(self) -> None:
         if not (self.path / RESULTS).exists():
+            self.connection.execute("SET threads = 1; SET memory_limit = '100MB'")  # a larger sort spills to disk
             parts = parquet(self.path, f"{_PARTS}/[0-9]*.parquet")
             taken = {"problem", "algorithm", "setting", "steps", *self.connection.sql(f"FROM {parts}").columns}
             self._write(
@@ -61,7 +62,7 @@ class Folder:
                 parts.* EXCLUDE (run, number, seed, status) REPLACE (nullif(final_target_rate, 0) AS final_target_rate)
                 FROM {parts} AS parts JOIN settings USING (number) ORDER BY run""",
                 RESULTS,
-                "parquet",
+                "parquet, ROW_GROUP_SIZE 16384",
             )
         shutil.rmtree(self.path / _PARTS, ignore_errors=True)
 

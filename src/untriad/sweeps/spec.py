@@ -4,7 +4,7 @@ import math
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -85,7 +85,7 @@ def _read(top: Mapping[str, Any], folder: Path) -> Spec:
     spec, loaded = Spec({}, {}, every, read_measures(top.get("measures", ()))), dict[object, str]()
     runs = settings = 0
     for place, grid in list(tables.items())[1:]:
-        with within(place):
+        with within(place) if "grid" in top else nullcontext():
             given, entries = _SHARED | dict(top) | dict(grid), named[place] or named["the top level"]
             if not entries or given["problem"] is None:
                 raise InputError(f"No {'problem' if entries else 'algorithm'} is given.")
