@@ -14,8 +14,8 @@ from untriad.errors import InputError
 from untriad.plots.canvas import new_figure
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_DASHES = ("-", "--", ":", "-.")
+COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+DASHES = ("-", "--", ":", "-.")
 _BLOWN_UP = 1e150  # Matplotlib's ticks overflow not far beyond
 _ROUNDING = 1e-12  # a curve this far below its start has arrived
 
@@ -55,7 +55,7 @@ def learning_curves(
     lines, any_blown = [], False
     for index, (low, median, high) in enumerate(bands.values()):
         # Dashes keep curves that coincide visible.
-        color, dashes = _COLORS[index % len(_COLORS)], _DASHES[index % len(_DASHES)]
+        color, dashes = COLORS[index % len(COLORS)], DASHES[index % len(DASHES)]
         ax.fill_between(x, low, np.minimum(high, top), color=color, alpha=0.18, linewidth=0)
         blown = np.flatnonzero(np.isinf(median))[:1]
         if blown.size:

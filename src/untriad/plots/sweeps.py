@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from untriad.plots.canvas import new_figure
-from untriad.plots.curves import _COLORS, _DASHES, learning_curves
+from untriad.plots.curves import COLORS, DASHES, learning_curves
 
 T = TypeVar("T")
 Rows = list[dict[str, Any]]
@@ -46,10 +46,8 @@ def sensitivity(panels: Mapping[str, Rows]) -> Figure:
             x = np.array([row["step_size"] or beside for row in own])
             y = np.array([np.nan if row["diverged"] else row["error"] for row in own])
             low, high = np.array([row["interval"] or [np.nan] * 2 for row in own]).T
-            color, given, lost = _COLORS[index % len(_COLORS)], x != beside, np.isnan(y)
-            lines += ax.plot(
-                x[given], y[given], "o", color=color, markersize=4, linestyle=_DASHES[index % len(_DASHES)]
-            )
+            color, given, lost = COLORS[index % len(COLORS)], x != beside, np.isnan(y)
+            lines += ax.plot(x[given], y[given], "o", color=color, markersize=4, linestyle=DASHES[index % len(DASHES)])
             ax.plot(x[~given], y[~given], "D", color=color, markersize=5)
             ax.vlines(x[~lost], low[~lost], high[~lost], color=color, alpha=0.6)
             heights = np.full(lost.sum(), 0.98 - 0.035 * index)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 
 from untriad.algorithms import QEvaluation
@@ -20,6 +19,7 @@ from untriad.errors import InputError, whole
 from untriad.files import replacing
 from untriad.logs import Log, read_log
 from untriad.logs.tables import connect, flat_arrays, literal
+from untriad.logs.writing import copy_to, format_of
 from untriad.problems import Problem, load_problem
 from untriad.problems.graphs import reachable
 from untriad.problems.representation import under
@@ -33,7 +33,6 @@ _ROW = np.dtype(
     + [("reward", float), ("next_state", np.int32), ("terminated", bool), ("truncated", bool)],
     align=True,
 )
-_FORMATS = {".csv": "csv", ".tsv": "csv, DELIMITER '\t'", ".csv.gz": "csv, COMPRESSION gzip", ".parquet": "parquet"}
 
 
 def write_log(
@@ -54,9 +53,8 @@ def write_log(
     """
     if (episodes is None) == (steps is None):
         raise InputError("Give either episodes or steps.")
-    if path is not None and not os.fspath(path).lower().endswith(tuple(_FORMATS)):
-        raise InputError(f"Cannot write {path}: the name must end in one of {', '.join(_FORMATS)}.")
-    problem = problem if isinstance(problem, Problem) else load_problem(problem)
+    form = "" if path is None else format_of(path)
+    problem = load_problem(problem)
     if behavior is not None or problem.sampling is not None:
         problem = problem.replace(behavior=problem.behavior if behavior is None else behavior, sampling=None)
     width = len(_ROW.names or ())
@@ -84,16 +82,17 @@ def write_log(
                 count += len(rows)
                 parts.append(Path(folder, f"{count}.parquet"))
                 connection.register("steps", _columns(rows, measurements))
-                _copy(connection, "steps", parts[-1], "parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0")
+                copy_to(
+                    connection, "FROM steps", parts[-1], "parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0"
+                )
             if steps is None and count == most:
                 raise InputError(
                     f"These episodes pass the limit of {most:,} steps. Ask for fewer, or give a time_limit."
                 )
             if path is not None:
-                form = next(form for suffix, form in _FORMATS.items() if os.fspath(path).lower().endswith(suffix))
                 files = ", ".join(literal(glob.escape(str(part))) for part in parts)
                 with replacing(Path(path)) as scratch:
-                    _copy(connection, f"(FROM read_parquet([{files}], hive_partitioning = false))", scratch, form)
+                    copy_to(connection, f"FROM read_parquet([{files}], hive_partitioning = false)", scratch, form)
         return dataclasses.replace(read_log(folder, time="none"), name="the log")  # the rows are in order already
 
 
@@ -138,10 +137,3 @@ def _follow(runs: Any, chain: Chain, rows: Any, finished: Any, episodes: int, ti
             if finished[0] == episodes:
                 return i + 1
     return len(rows)
-
-
-def _copy(connection: duckdb.DuckDBPyConnection, rows: str, path: Path, form: str) -> None:
-    try:
-        connection.execute(f"COPY {rows} TO {literal(str(path.absolute()))} (FORMAT {form})")
-    except duckdb.IOException as error:
-        raise OSError(str(error)) from None

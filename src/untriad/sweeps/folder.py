@@ -18,7 +18,7 @@ from untriad.algorithms import Decay
 from untriad.errors import InputError
 from untriad.files import replacing
 from untriad.logs.tables import connect, literal
-from untriad.simulation.recording import _copy
+from untriad.logs.writing import copy_to
 from untriad.sweeps.grids import flat, label, spelled
 from untriad.sweeps.plan import STATUSES, Columns, Plan
 
@@ -89,7 +89,7 @@ class Folder:
 
     def _write(self, query: str, name: str, form: str) -> None:
         with replacing(self.path / name) as scratch:
-            _copy(self.connection, f"({query})", scratch, form)
+            copy_to(self.connection, query, scratch, form)
 
 
 def _column(values: list[Any]) -> np.ndarray:

@@ -7,26 +7,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import duckdb
 import numpy as np
 
 from untriad.errors import InputError
 from untriad.files import replacing
 from untriad.logs.tables import connect, literal
+from untriad.logs.writing import copy_to, format_of
 from untriad.training.checkpoints import START_OVER
 from untriad.training.spaces import Actions, Observations
 from untriad.training.stepping import Step
-
-_FORMATS = {".csv": "csv", ".tsv": "csv, DELIMITER '\t'", ".csv.gz": "csv, COMPRESSION gzip", ".parquet": "parquet"}
 
 
 class Recorder:
     """Rows grow in a CSV file beside `path`, of which the first `size` bytes count. `finish` makes it the log."""
 
     def __init__(self, path: Path, observations: Observations, actions: Actions) -> None:
-        self._format = next((form for suffix, form in _FORMATS.items() if path.name.lower().endswith(suffix)), None)
-        if self._format is None:
-            raise InputError(f"Cannot write {path}: the name must end in one of {', '.join(_FORMATS)}.")
+        self._format = format_of(path)
         self.path, self.size, self.masked = path, 0, False
         self.partial = path.with_name(f"{path.name}.partial.csv")
         self._observations, self._actions = observations, actions
@@ -62,12 +58,7 @@ class Recorder:
         types = ", ".join(f"{literal(name)}: '{kind}'" for name, kind in self._types().items())
         source = f"read_csv({literal(glob.escape(str(self.partial.absolute())))}, header = true, columns = {{{types}}})"
         with replacing(self.path) as scratch, connect() as connection:
-            try:
-                connection.execute(
-                    f"COPY (FROM {source}) TO {literal(str(scratch.absolute()))} (FORMAT {self._format})"
-                )
-            except duckdb.IOException as error:
-                raise OSError(str(error)) from None
+            copy_to(connection, f"FROM {source}", scratch, self._format)
 
     def _columns(self, states: tuple[np.ndarray, ...]) -> list[list[float]]:
         table, categories = np.array(states) + self._observations.offsets, self._observations.schema.categories
