@@ -45,3 +45,9 @@ def test_a_table_with_few_samples_for_each_cell_has_not_converged():
     problem = ut.random_problem(200, 20, seed=0, successors=3)
     runs = ut.simulate(problem.replace(rewards=problem.rewards + 10), "q-learning", steps=500_000)
     assert runs[0].status == "unsettled"
+
+
+def test_a_run_that_creeps_far_from_its_fixed_point_has_not_converged():
+    runs = ut.simulate("baird-prediction", ut.TDC(), steps=1_000_000, seeds=5)
+    assert min(run.error for run in runs) > 1
+    assert {run.status for run in runs} == {"unsettled"}

@@ -30,6 +30,7 @@ class Scales:
     spread: float | None = None  # the mean size over the rate of the slowest direction
     ridge: float | None = None  # the automatic ridge, if analysis has chosen one
     ridge_reason: str = ""
+    goal: Floats | None = None  # the [w; r̄] at which analysis says that the run settles
 
 
 def configure(algorithm: Algorithm, discount: float, initial: Floats, scales: Scales) -> np.ndarray:

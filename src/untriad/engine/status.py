@@ -1,5 +1,6 @@
 """Judging a batch of runs at its end: converged, unsettled or diverged."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -15,8 +16,13 @@ _MATURE = 32  # steps for each feature and each step of the horizon
 _PINNED = 0.01  # the share of the predictions that a ball may cut off
 
 
-def judge(batch: Batch, estimates: Floats, probes: Any, shares: Floats) -> list[str]:
-    """The status of each run, from its predictions on the rows of `probes`, which count by `shares`."""
+def judge(
+    batch: Batch, estimates: Floats, probes: Any, shares: Floats, goals: Sequence[Floats | None] = ()
+) -> list[str]:
+    """The status of each run, from its predictions on the rows of `probes`, which count by `shares`.
+
+    A run whose goal is known has not converged while it is far from there, however still it seems.
+    """
     runs = batch.runs
 
     def size(stacked: Floats, *, centred: bool = batch.algorithm.differential) -> Floats:
@@ -45,6 +51,9 @@ def judge(batch: Batch, estimates: Floats, probes: Any, shares: Floats) -> list[
         # While automatic steps are still large, rare rows have not been learned, and a max feeds on their noise.
         early = runs["averaged"] & (runs["steps"] < _MATURE * runs["size"] * runs["horizon"])
         settled = (still & ~speeding | noisy) & (jitter <= tolerance) & ~(early & (movement > _VANISHED**2 * scale))
+        if any(goal is not None for goal in goals):
+            known = np.array([own if goal is None else goal for own, goal in zip(estimates, goals, strict=True)])
+            settled &= (size(estimates - known) <= tolerance) | (runs["raised_at"] > 0)
 
         radius = np.minimum(runs["inner_radius"], runs["outer_radius"])
         cut = np.maximum(1 - radius / np.linalg.norm(estimates, axis=1), 0)

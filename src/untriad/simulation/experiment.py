@@ -124,7 +124,8 @@ class Experiment:
             done, recorded = reach, recorded + len(due)
         estimates = out[:, -1]
         values = measures.values(self.problem, self.algorithm, estimates)
-        return Finished(batch, estimates, values, judge(batch, estimates, self.features, self.shares), curves)
+        statuses = judge(batch, estimates, self.features, self.shares, [self.scales(each).goal for each in algorithms])
+        return Finished(batch, estimates, values, statuses, curves)
 
     def measure(self, name: str, estimates: Floats) -> Floats:
         return measures.measure(name, self.problem, self.algorithm, estimates)

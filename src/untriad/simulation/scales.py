@@ -54,9 +54,13 @@ def _analysed(scales: Scales, transitions: WeightedTransitions, algorithm: Algor
     if ridge == AUTO:
         choice = choose_ridge(transitions, algorithm)
         ridge, scales = choice.ridge, replace(scales, ridge=choice.ridge, ridge_reason=choice.reason)
-    if algorithm.gradient and not form.paper:  # their steps do not rest on the rates
+    unpaced = algorithm.gradient and not form.paper  # their steps do not rest on the rates
+    if algorithm.penalty != "ridge" or (unpaced and algorithm.control):
         return scales
-    rates = stability(transitions, algorithm, ridge).rates if algorithm.penalty == "ridge" else None
+    judged = stability(transitions, algorithm, ridge)
+    if judged.dense and judged.stable and judged.fixed_point is not None:
+        scales = replace(scales, goal=judged.fixed_point.estimate)
+    rates = None if unpaced else judged.rates
     if rates is None or rates.target <= 0:
         return scales
     horizon = min(2 / rates.target, _LONGEST_HORIZON)  # twice, as control passes through other policies on its way
