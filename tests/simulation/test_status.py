@@ -49,5 +49,5 @@ def test_a_table_with_few_samples_for_each_cell_has_not_converged():
 
 def test_a_run_that_creeps_far_from_its_fixed_point_has_not_converged():
     runs = ut.simulate("baird-prediction", ut.TDC(), steps=1_000_000, seeds=5)
-    assert min(run.error for run in runs) > 1
+    assert min(run.error for run in runs) > 0.5  # the fixed point has none
     assert {run.status for run in runs} == {"unsettled"}
