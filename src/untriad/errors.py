@@ -5,6 +5,7 @@ import importlib
 import math
 import numbers
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 
@@ -19,21 +20,22 @@ class MissingExtraError(InputError, ImportError):
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     """The error for a name that is not among `valid`, with the nearest one that is."""
     choices = list(valid)
-    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    nearest = difflib.get_close_matches(str(name)[:200].lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+    return InputError(f"Unknown {kind} {name!r:.200}.{hint} Choose from: {', '.join(choices)}.")
 
 
 def number(name: str, value: object, low: float = 0.0, high: float = math.inf, *, above: bool = False) -> float:
     """`value` as a finite float from `low` to `high`; with `above`, `low` itself is refused."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        result = float(value)
-        if math.isfinite(result) and (result > low if above else result >= low) and result <= high:
-            return result
+        with suppress(OverflowError):  # a whole number that no float holds
+            result = float(value)
+            if math.isfinite(result) and (result > low if above else result >= low) and result <= high:
+                return result
     wanted = f"above {low:g}" if above else f"of at least {low:g}"
     if high < math.inf:
         wanted += f" and at most {high:g}"
-    raise InputError(f"{name} must be a number {wanted}, not {value!r}.")
+    raise InputError(f"{name} must be a number {wanted}, not {value!r:.80}.")
 
 
 def whole(name: str, value: object, low: int = 1, high: int = 2**62) -> int:
@@ -43,7 +45,7 @@ def whole(name: str, value: object, low: int = 1, high: int = 2**62) -> int:
         if low <= exact <= high and exact == int(exact):
             return int(exact)
     wanted = f"of at least {low:,}" if high == 2**62 else f"from {low:,} to {high:,}"
-    raise InputError(f"{name} must be a whole number {wanted}, not {value!r}.")
+    raise InputError(f"{name} must be a whole number {wanted}, not {value!r:.80}.")
 
 
 def optional(module: str, extra: str) -> Any:
@@ -51,6 +53,11 @@ def optional(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        from importlib.metadata import requires
+
+        # The libraries themselves are named: an install from a wheel or a URL leaves no folder to install from.
+        declared = (each.partition(";") for each in requires("untriad") or ())
+        wanted = " ".join(f'"{name.strip()}"' for name, _, marker in declared if f"'{extra}'" in marker)
         raise MissingExtraError(
-            f"This needs {error.name}, from the {extra!r} extra. In untriad's folder, run: pip install '.[{extra}]'"
+            f"This needs {error.name}, from untriad's {extra!r} extra. To install it, run: pip install {wanted}"
         ) from None

@@ -20,7 +20,7 @@ def minari_columns(source: Any) -> dict[str, np.ndarray] | None:
         minari = optional("minari", "minari")
         try:
             return minari_columns(minari.MinariDataset(folder))
-        except (OSError, KeyError, ValueError, AssertionError) as error:
+        except (ImportError, OSError, KeyError, ValueError, AssertionError) as error:
             raise InputError(f"Cannot read {source} as a Minari data set: {error}") from None
     if not hasattr(source, "iterate_episodes"):
         return None
