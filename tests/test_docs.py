@@ -1,0 +1,122 @@
+"""The manual is true: its examples run, its links resolve, and its reference is complete."""
+
+import ast
+import inspect
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer.main
+
+import untriad as ut
+from untriad.cli import app, main
+
+ROOT = Path(__file__).parents[1]
+DOCS = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *DOCS]
+FENCE = re.compile(r"^```(\w*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page):
+    """The language, marks, text and first line's number of each fenced block."""
+    text = page.read_text("utf-8")
+    for found in FENCE.finditer(text):
+        marks = dict(mark.split("=") for mark in found[2].split())
+        yield found[1], marks, found[3], text.count("\n", 0, found.start(3))
+
+
+def commands(language, text):
+    """The words of each `untriad` command, and the lines of output that are shown for it."""
+    text = text.replace("\\\n", " ")
+    entries = {"sh": text.splitlines(), "console": re.split(r"^\$ ", text, flags=re.MULTILINE)}.get(language, [])
+    for entry in entries:
+        if entry.startswith("untriad "):
+            line, *shown = entry.splitlines()
+            yield shlex.split(line, comments=True)[1:], [each for each in shown if each != "..."]
+
+
+def has_examples(page):
+    return any(language == "python" or any(commands(language, text)) for language, _, text, _ in blocks(page))
+
+
+def run(words, capsys):
+    words, output = (words[:-2], words[-1]) if words[-2:-1] == [">"] else (words, None)
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        main(words)
+    printed = capsys.readouterr()
+    assert stop.value.code == 0, f"untriad {shlex.join(words)}\n{printed.out}{printed.err}"
+    if output:
+        Path(output).write_text(printed.out, "utf-8")
+    return [line.rstrip() for line in printed.out.splitlines()]
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text("utf-8"))
+
+
+def links(page):
+    return [link for link in re.findall(r"\]\(([^)]+)\)", prose(page)) if "://" not in link]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if has_examples(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")
+    for forced in ("FORCE_COLOR", "TTY_COMPATIBLE"):
+        monkeypatch.delenv(forced, raising=False)
+    scope = {"__name__": "__main__"}
+    for language, marks, text, line in blocks(page):
+        assert marks.keys() <= {"file", "needs"}
+        if "file" in marks:
+            Path(marks["file"]).write_text(text, "utf-8")
+        if language == "python":
+            code = compile("\n" * line + text, str(page), "exec")  # a traceback then shows the page's own line
+            if "needs" not in marks:
+                exec(code, scope)
+        for words, shown in commands(language, text):
+            if "needs" in marks:
+                typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
+            else:
+                printed = run(words, capsys)
+                assert [each for each in printed if each in shown] == shown, "\n".join(printed)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_resolve(page):
+    for link in links(page):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    manual = prose(ROOT / "README.md").partition("## Manual")[2]
+    assert sorted(re.findall(r"\(docs/(.+?\.md)\)", manual)) == [page.name for page in DOCS]
+
+
+def reference():
+    """What the first column of the reference names, with any arguments."""
+    cells = re.findall(r"^\| (`.+?) \|", prose(ROOT / "docs/api.md").partition("## Subpackages")[0], re.MULTILINE)
+    return [entry for cell in cells for entry in re.findall(r"`(.+?)`", cell)]
+
+
+def test_the_reference_has_every_public_name_once():
+    assert sorted(entry.partition("(")[0] for entry in reference()) == sorted(ut.__all__)
+
+
+def test_the_reference_has_the_true_arguments():
+    for entry in filter(lambda entry: "(" in entry, reference()):
+        written = ast.parse(f"def {entry}: pass").body[0]
+        parameters = inspect.signature(getattr(ut, written.name)).parameters.values()
+        assert [(each.name, each.kind is each.KEYWORD_ONLY) for each in parameters] == [
+            *((each.arg, False) for each in written.args.args),
+            *((each.arg, True) for each in written.args.kwonlyargs),
+        ], entry
