@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from untriad.analysis.transitions import dense
+from untriad.fitting.mixing import Mixed, mixed, single
 from untriad.fitting.moments import Moments, products
 from untriad.fitting.pieces import Piece, Points, Source
 from untriad.fitting.regression import THIN, DenseGram, Gram, Penalties, Regression, SparseGram, TableGram
@@ -37,8 +38,20 @@ class Tally:
         return Tally(self.points, self.counts + other.counts, self.paid + other.paid, successors)
 
     @cached_property
-    def predecessors(self) -> sparse.coo_array:
-        return self.successors.T
+    def onward(self) -> Mixed:
+        """For each point, the sum of x over the steps that lead to it."""
+        points, steps, shape = self.points, self.successors, self.counts.shape
+        if (taken := single(points, np.sign(self.counts))) is None:
+            taken = Mixed(
+                lambda weights: (points.features @ weights).ravel(), lambda each: points.turned @ each.reshape(shape)
+            )
+        else:
+            steps = sparse.coo_array((steps.data, (steps.row // shape[1], steps.col)), shape=(shape[0], shape[0]))
+        back = steps.T
+        return Mixed(
+            lambda weights: np.atleast_1d(back @ taken.values(weights)),
+            lambda each: taken.sums(np.atleast_1d(steps @ each)),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,27 +175,20 @@ class Part:
         )
 
     def _products(self, choice: Choice) -> Bootstrap:
-        kept = [(tally, choice(tally.points)) for tally in self._tallies] if self.source.held else None
+        def mixtures() -> Iterator[tuple[Tally, Mixed]]:
+            return ((tally, mixed(tally.points, choice(tally.points))) for tally in self.tallies())
 
-        def each() -> Iterator[tuple[Tally, Matrix, Floats]]:
-            for tally, policy in kept or ((tally, choice(tally.points)) for tally in self.tallies()):
-                yield tally, tally.points.features, policy
+        kept, discount = list(mixtures()) if self.source.held else None, self.task.discount
 
         def ahead(weights: Floats) -> Floats:
-            result = np.zeros(self.shape)
-            for tally, features, policy in each():
-                values = np.einsum("sa,sa->s", features @ weights, policy)
-                result += tally.points.turned @ np.reshape(tally.successors @ values, policy.shape)
-            return self.task.discount * result
+            terms = (tally.onward.sums(policy.values(weights)) for tally, policy in kept or mixtures())
+            return discount * sum(terms, np.zeros(self.shape))
 
         def behind(weights: Floats) -> Floats:
-            result = np.zeros(self.shape)
-            for tally, features, policy in each():
-                arrivals = np.atleast_1d(tally.predecessors @ (features @ weights).ravel())
-                result += tally.points.turned @ (arrivals[:, None] * policy)
-            return self.task.discount * result
+            terms = (policy.sums(tally.onward.values(weights)) for tally, policy in kept or mixtures())
+            return discount * sum(terms, np.zeros(self.shape))
 
-        starts = sum(features.T @ (tally.points.starts[:, None] * policy) for tally, features, policy in each())
+        starts = sum(policy.sums(tally.points.starts) for tally, policy in kept or mixtures())
         return Bootstrap(ahead, behind, _per_start(np.asarray(starts)))
 
     def _moments(self, choice: Choice) -> Bootstrap:
