@@ -3,6 +3,8 @@
 Each command is one module. It reaches the library through the lazy names of `untriad`, so `--help` loads nothing heavy.
 """
 
+import atexit
+import gc
 import inspect
 import sys
 from collections.abc import Sequence
@@ -61,12 +63,16 @@ def _untriad(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command and exit: with 2 on bad input, and with 130 on Ctrl-C."""
+    """Run a command and exit: with 2 on bad input or too little memory, and with 130 on Ctrl-C."""
+    atexit.register(gc.freeze)  # searching Numba and SciPy for garbage on the way out takes a fifth of a short command
     try:
         with no_lost_interrupts():
             app(arguments, prog_name="untriad")
     except InputError as error:
         print(f"Error: {plain(error)}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError as error:
+        print(f"Error: This needs more memory than is available. {plain(error)}".rstrip(), file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
