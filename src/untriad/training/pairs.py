@@ -47,7 +47,10 @@ class Pairs:
         indices, values, _ = zip(*handles, strict=True)
         lengths = np.fromiter(map(len, indices), np.int64, len(handles))
         first, each = (np.zeros_like(lengths), self.n_actions) if actions is None else (actions, 1)
-        parts = compiled(_place)(np.concatenate(indices), np.concatenate(values), lengths, first, each, self.n_actions)
+        # Joining bytes is several times quicker than concatenating many short arrays.
+        joined = np.frombuffer(b"".join(indices), np.int32)
+        amounts = np.concatenate(values) if self._active is None else np.ones(len(joined))
+        parts = compiled(_place)(joined, amounts, lengths, first, each, self.n_actions)
         return sparse.csr_array(parts, shape=(len(handles) * each, self._width))
 
     def columns(self, weights: Floats) -> Floats:
