@@ -175,3 +175,10 @@ def test_a_state_that_hides_the_time_is_noticed():
     assert estimate.logged_value == pytest.approx((1 - 0.9**20) / 0.1)
     assert estimate.value == pytest.approx(1 / (1 - 0.9 * 0.95))
     assert "miss something" in estimate.cautions[0]
+
+
+def test_an_algorithm_may_be_given_by_name():
+    log = log_of([(0, 0, 1.0, 0, False)], copies=20)
+    assert ut.evaluate(log, "uniform", discount=0.5, algorithm="q-evaluation").value == pytest.approx(2)
+    with pytest.raises(ut.InputError, match=r"must be QEvaluation.*not td"):
+        ut.evaluate(log, "uniform", discount=0.5, algorithm="td")

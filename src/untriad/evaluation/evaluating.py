@@ -22,7 +22,7 @@ def evaluate(
     average_reward: bool = False,
     features: Any = AUTO,
     solver: str = AUTO,
-    algorithm: Algorithm | None = None,
+    algorithm: Algorithm | str | None = None,
     ridge: float | Auto = AUTO,
     shrinkage: float | Auto = AUTO,
     seed: int = 0,

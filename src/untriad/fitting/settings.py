@@ -10,6 +10,7 @@ from untriad.algorithms import (
     Polyak,
     QEvaluation,
     QLearning,
+    make_algorithm,
 )
 from untriad.algorithms.schedules import AUTO, Auto
 from untriad.errors import InputError, number, unknown, whole
@@ -50,7 +51,7 @@ def checked(
     discount: float | None,
     average_reward: bool,
     solver: str,
-    algorithm: Algorithm | None,
+    algorithm: Algorithm | str | None,
     ridge: float | Auto,
     shrinkage: float | Auto,
     seed: int,
@@ -60,9 +61,9 @@ def checked(
     if solver not in SOLVERS:
         raise unknown("solver", solver, SOLVERS)
     kind = _ALGORITHMS[control, bool(average_reward)]
-    algorithm = kind() if algorithm is None else algorithm
+    algorithm = make_algorithm(kind if algorithm is None else algorithm)
     if not isinstance(algorithm, kind):
-        raise InputError(f"algorithm must be {kind.__name__}(...) for this task, not {algorithm!r}.")
+        raise InputError(f"algorithm must be {kind.__name__}(...) for this task, not {algorithm.name}.")
     if algorithm.penalty != "ridge":
         raise InputError("A log is fitted with the penalty 'ridge'; 'norm' is only for simulations.")
     if isinstance(algorithm, Control) and algorithm.follows_target:

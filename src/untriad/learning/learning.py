@@ -28,7 +28,7 @@ def learn(
     average_reward: bool = False,
     features: Any = AUTO,
     solver: str = AUTO,
-    algorithm: Algorithm | None = None,
+    algorithm: Algorithm | str | None = None,
     ridge: float | Auto = AUTO,
     shrinkage: float | Auto = AUTO,
     seed: int = 0,
