@@ -1,4 +1,4 @@
-"""The model file: a .npz with a JSON header and plain arrays. docs/models.md gives the format."""
+"""The model file: a .npz with a JSON header and plain arrays. docs/formats.md gives the format."""
 
 import json
 import os
