@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from untriad.algorithms import Algorithm, Control
+from untriad.memory import require
 from untriad.problems import Problem, discount_of, visitation
 from untriad.problems.representation import Matrix, under
 from untriad.problems.tables import Flags, Floats
@@ -190,7 +191,10 @@ def softmax(values: Floats, temperature: float) -> Floats:
 
 
 def dense(matrix: Any) -> Floats:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    require(8 * matrix.shape[0] * matrix.shape[1], "The exact analysis")
+    return matrix.toarray()
 
 
 def compact(matrix: Any) -> Matrix:

@@ -10,6 +10,7 @@ from untriad.errors import InputError
 from untriad.features.base import FeatureMap, Matrix, checked, checked_states, one_hot
 from untriad.features.scaling import checked_box, inliers
 from untriad.features.schema import Floats, Schema
+from untriad.memory import require
 
 _DENSE_LABELS = 64  # with more labels than this the rows are sparse
 _COMMON_LABELS = 64  # a new label is a mix of at most this many, so that its row stays short
@@ -83,6 +84,7 @@ class Linear(FeatureMap):
 
     def _numeric(self, encoded: Floats, width: int) -> Floats:
         """Rows of `width` that begin with the constant, the standardised numbers and the curves."""
+        require(8 * len(encoded) * width, f"Holding {width:,} features of {len(encoded):,} states")
         result, curves = np.empty((len(encoded), width)), 1 + len(self.mean)
         step = max(_CACHED // width, 64)
         for start in range(0, len(encoded), step):

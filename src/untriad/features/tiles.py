@@ -17,6 +17,7 @@ from untriad.features.base import MAX_FEATURES, FeatureMap, Matrix, checked
 from untriad.features.scaling import checked_box, fit_box, widths
 from untriad.features.schema import Floats, Schema
 from untriad.interrupts import no_lost_interrupts
+from untriad.memory import require
 
 MAX_TILINGS = 4096
 MAX_TILES = 2**16
@@ -121,6 +122,7 @@ class Tiles(FeatureMap):
 
     def _transform(self, encoded: Floats) -> Matrix:
         rows, count = len(encoded), len(self.blocks)
+        require(12 * rows * count, f"Holding {count:,} tiles for each of {rows:,} states")
         found = np.empty(rows * count, np.int32)
         with no_lost_interrupts():
             self._loop(encoded.ravel(), encoded.shape[1], self._cuts, self._grids, found)

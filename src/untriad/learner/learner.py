@@ -19,8 +19,10 @@ from untriad.errors import InputError, number, whole
 from untriad.learner import lookup, saving
 from untriad.learner.slot import Slot
 from untriad.learner.transitions import Transitions
+from untriad.memory import require
 
 MAX_FEATURES = 2**27
+BYTES_PER_WEIGHT = 150  # w, θ, u and the sums for averaging, with the copies that a change of store or an answer takes
 _PROBES = 64  # most rows kept from each of as many updates, on which the status is judged
 _NO_ESTIMATE = np.empty((0, 0, 0))
 
@@ -52,6 +54,7 @@ class Learner:
         if discount is None and not self.algorithm.differential:
             raise InputError(f"{self.algorithm.name} needs a discount.")
         self.discount = 1.0 if self.algorithm.differential else number("discount", discount, high=1)
+        require(BYTES_PER_WEIGHT * self.n_features, f"A learner of {self.n_features:,} features")
         initial = np.zeros(self.n_features) if initial_weights is None else self._vector(initial_weights)
         self._scales = scales or Scales()
         run = configure(self.algorithm, self.discount, initial, self._scales)
@@ -62,6 +65,9 @@ class Learner:
         self._slot: Slot | None = None
         self._stop = np.zeros(1, np.int64)
         self._target_scales: tuple[float, float] | None = None  # of the sparse store, until it next changes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_slot": None}  # it is made again when it is needed
 
     def _vector(self, weights: ArrayLike) -> Floats:
         try:
@@ -108,22 +114,25 @@ class Learner:
             except InputError:
                 batch.restore(before)
                 raise
-        if given.count == 1 and not given.sparse and (self._slot is None or self._slot.n_next != given.n_next):
-            self._slot = Slot(self.algorithm, self.n_features, given.n_next)
+        slot, shapes = self._slot, given.shapes
+        if given.count == 1 and (slot is None or slot.store is not batch.store or slot.shapes != shapes):
+            self._slot = Slot(self.algorithm, self._scratch, shapes, given.n_next, batch.store)
         if first + given.count > self._next_probe and given.count:
             self._probes.append(given.x[:: max(given.count // _PROBES, _PROBES)].astype(float, copy=True))
             self._next_probe = (first + given.count) * (_PROBES + 1) // _PROBES
 
     def _update_in_slot(self, *transition: Any) -> bool:
-        """The quick way for one dense transition. False leaves it to the general one, with nothing changed."""
-        batch, slot, run = self._batch, self._slot, self._batch.runs[0]
-        steps = int(run["steps"])
+        """The quick way for one transition. False leaves it to the general one, with nothing changed."""
+        batch, slot, runs = self._batch, self._slot, self._batch.runs
+        counter, stopped = runs["steps"], runs["stopped"]
+        steps = counter.item()
         # Between ticks, the kernel changes nothing before it has checked the values.
         if (
             slot is None
-            or batch.store is not dense
-            or steps >= min(run["next_tick"], self._next_probe)
-            or run["stopped"]
+            or batch.store is not slot.store
+            or steps >= self._next_probe
+            or steps >= runs["next_tick"].item()
+            or stopped.item()
         ):
             return False
         stream = slot.fill(steps, *transition)
@@ -131,9 +140,10 @@ class Learner:
             return False
         self._stop[0] = steps + 1
         batch.advance(stream, slot.rows, slot.next_rows, self._stop, _NO_ESTIMATE)
-        if run["steps"] == steps:
-            run["stopped"] = False
-        return bool(run["steps"] > steps)
+        if counter.item() > steps:
+            return True
+        stopped[0] = False
+        return False
 
     def target_values(self, indices: NDArray[np.int32], values: Floats, actions: int = 1) -> Floats:
         """φᵀθ for each action, in O(non-zeros), where φ has `values` at `indices` and θ is read as p×`actions`."""

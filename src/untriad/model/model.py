@@ -14,6 +14,7 @@ from untriad.features import Column, FeatureMap, Schema, Tabular, Tiles
 from untriad.features.base import checked
 from untriad.features.labels import label_array, label_at, plain_labels
 from untriad.features.schema import Floats
+from untriad.memory import require
 from untriad.model import storage
 from untriad.model.layout import Layout
 
@@ -92,6 +93,7 @@ class Model:
     def q_values(self, states: Any) -> Floats:
         """The value of every action, allowed or not: n×A, or A for one state."""
         encoded, single, _ = self._parse(states, None)
+        require(8 * len(encoded) * len(self.actions), f"Holding every action's value in {len(encoded):,} states")
         values = self.features.apply(encoded, self.weights)
         return values[0] if single else values
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from untriad.errors import InputError
 from untriad.problems import tables
-from untriad.problems.limits import check_size
+from untriad.problems.limits import check_memory, check_size
 from untriad.problems.tables import PAIR, Flags, Floats
 
 
@@ -21,6 +21,7 @@ def read_size(transitions: Any) -> tuple[int, int]:
         raise tables.wrong_shape("transitions", shape, "(states, actions, states)")
     states, actions = shape[-1], shape[1] if len(shape) == 3 else shape[0] // shape[1]
     check_size(states, actions)
+    check_memory(states * actions, transitions.nnz if sparse.issparse(transitions) else np.count_nonzero(transitions))
     return states, actions
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from untriad.errors import InputError, whole
-from untriad.problems.limits import check_size, within
+from untriad.problems.limits import check_memory, check_size, within
 from untriad.problems.problem import Problem
 from untriad.problems.representation import Matrix
 from untriad.problems.tables import Floats
@@ -37,6 +37,9 @@ def random_problem(
         within("entries in one table", pairs * (active or features))
     elif active is not None:
         raise InputError("active counts the features that are not zero, so it needs features.")
+    # What is drawn here is held while the problem makes its own copy.
+    feature_bytes = 17 * (features or 0) if active is None else 28 * active
+    check_memory(pairs, pairs * successors, pairs * (32 + 12 * successors + feature_bytes))
 
     rng = np.random.default_rng(whole("seed", seed, low=0))
     transitions = _scattered(rng, rng.dirichlet(np.ones(successors), pairs), states)

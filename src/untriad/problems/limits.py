@@ -1,6 +1,7 @@
 """The largest problem that is accepted."""
 
 from untriad.errors import InputError
+from untriad.memory import require
 
 LIMITS = {
     "states": 10_000_000,
@@ -15,6 +16,12 @@ LIMITS = {
 def within(kind: str, count: int) -> None:
     if count > LIMITS[kind]:
         raise InputError(f"The problem has {count:,} {kind}, and the limit is {LIMITS[kind]:,}.")
+
+
+def check_memory(pairs: int, transitions: int, besides: int = 0) -> None:
+    """Room for checking and keeping a problem with so many stored transitions, and for `besides` bytes."""
+    job = f"A problem of {pairs:,} state-action pairs and {transitions:,} transitions"
+    require(64 * pairs + 24 * transitions + besides, job)
 
 
 def check_size(states: int, actions: int) -> None:

@@ -6,6 +6,7 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import bicgstab, lgmres, splu
 
 from untriad.errors import InputError
+from untriad.memory import require
 from untriad.problems.tables import Floats
 
 RESIDUAL = 1e-13  # relative to the largest entry of the solution or the right side
@@ -100,6 +101,7 @@ def _factorise(matrix: sparse.csr_array, right: Floats, transposed: bool) -> Flo
     try:
         if len(right) > SMALL and matrix.nnz < DENSE_SHARE * len(right) ** 2:
             return splu(matrix.tocsc()).solve(right, "T" if transposed else "N")
+        require(16 * len(right) ** 2, f"Solving exactly for {len(right):,} states")  # the matrix and its factors
         return np.linalg.solve((matrix.T if transposed else matrix).toarray(), right)
     except (RuntimeError, np.linalg.LinAlgError):  # singular to rounding, which the caller reports
         return np.full(len(right), np.nan)

@@ -10,6 +10,7 @@ import numpy as np
 
 from untriad.archives import read_archive
 from untriad.errors import InputError, unknown
+from untriad.memory import require
 from untriad.problems.builtin import BUILT_IN
 from untriad.problems.limits import within
 from untriad.problems.problem import Problem, check_keys
@@ -56,8 +57,12 @@ def _from_mapping(content: Mapping[str, Any]) -> Problem:
 
 def _read_json(path: Path) -> dict[str, Any]:
     try:
-        within("bytes of JSON", path.stat().st_size)
-        content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        within("bytes of JSON", size := path.stat().st_size)
+        require(2 * size, "Reading it")
+        text = path.read_bytes()
+        # Each entry takes a place in a list and one in an array, and each fraction is an object too.
+        require(size + 16 * text.count(b",") + 24 * text.count(b"."), "Reading it")
+        content = json.loads(text, object_pairs_hook=_without_repeats)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from untriad.memory import require
 from untriad.problems import tables
 from untriad.problems.limits import within
 from untriad.problems.tables import PAIR, Floats
@@ -25,6 +26,7 @@ def read_features(value: Any, states: int, actions: int) -> Matrix:
     width = table.shape[-1]
     within("features", width)
     rows = (states,) if rows == (states,) else (states, actions)
+    require(16 * table.nnz if sparse.issparse(table) else 9 * table.size, "Copying the problem's features")
     if sparse.issparse(table):
         return tables.sparse_table("features", table, rows, "feature")
     shape = (*rows, width)
@@ -52,6 +54,7 @@ def blocks(features: Matrix, actions: int) -> sparse.csr_array:
     matrix = sparse.csr_array(features)
     within("features", width * actions)
     within("entries in one table", matrix.nnz * actions)
+    require(24 * matrix.nnz * actions, f"Repeating the features for each of {actions:,} actions")
     copies = matrix[np.repeat(np.arange(states), actions)]
     columns = copies.indices + tables.per_entry(copies, np.tile(np.arange(actions, dtype=np.int32) * width, states))
     return tables.narrowed(

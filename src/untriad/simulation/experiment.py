@@ -16,6 +16,8 @@ from untriad.engine.lanes import LANES
 from untriad.engine.rows import sparse_rows
 from untriad.engine.state import RUN, Floats
 from untriad.engine.status import judge, ridge_reason, settings_used
+from untriad.learner.learner import BYTES_PER_WEIGHT
+from untriad.memory import require
 from untriad.problems import Problem, discount_of, true_values, visitation
 from untriad.problems.representation import under
 from untriad.simulation.results import Run
@@ -24,6 +26,7 @@ from untriad.simulation.scales import analysed_scales, has_automatic, plain_scal
 
 _SLICE = 2**26  # of `step_cost`, for one call of the kernel: about a twentieth of a second
 _BUFFER = 2**20  # floats of recorded weights or predictions that are held at a time
+_TRANSITION_BYTES = 130  # for the exact values, and the tables that steps are drawn from
 _SPARSE_COST = 6  # dense entries that take as long as a sparse one
 
 
@@ -42,7 +45,10 @@ class Experiment:
         problem.check(algorithm)
         self.problem, self.algorithm = problem, algorithm
         self.discount = 1.0 if algorithm.differential else discount_of(problem)
-        self.features, self.initial = problem.feature_matrix(algorithm), problem.initial(algorithm)
+        self.features = problem.feature_matrix(algorithm)
+        needed = _TRANSITION_BYTES * problem.transitions.nnz + BYTES_PER_WEIGHT * self.features.shape[1]
+        require(needed, "Simulating this problem")
+        self.initial = problem.initial(algorithm)
         self.truth = true_values(problem, algorithm)
         visits = visitation(problem)
         self.shares = visits.sum(axis=1) if algorithm.state_values else visits.ravel()

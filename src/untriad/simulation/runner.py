@@ -14,6 +14,8 @@ import numpy as np
 from untriad.algorithms import Algorithm, make_algorithm
 from untriad.analysis.measures import MEASURES
 from untriad.errors import InputError, unknown, whole
+from untriad.learner.learner import BYTES_PER_WEIGHT
+from untriad.memory import require
 from untriad.problems import load_problem
 from untriad.simulation.experiment import Experiment
 from untriad.simulation.results import Runs
@@ -24,6 +26,7 @@ Report = Callable[[int], None]  # hears how many more steps are done
 MAX_RUNS = 1_000_000
 MAX_NUMBERS = 2**29  # weights and recorded errors of all runs together
 _BATCH_STEPS = 2**21  # short runs are batched up to this, so that Python's share of the time stays small
+_RUN_BYTES = 1000
 _BATCH_WEIGHTS = 2**16
 
 
@@ -53,14 +56,20 @@ def simulate(
     every = -(-steps // 100) if record_every is None else whole("record_every", record_every)
     threads, names = count_threads(threads), read_measures(measures)
     experiment = Experiment(problem, algorithm)
+    width = len(experiment.initial)
     for name in names:
         experiment.check_measure(name)
-    if len(chosen) * (len(experiment.initial) + steps // every * len(names)) > MAX_NUMBERS:
+    recorded = steps // every * len(names)
+    if len(chosen) * (width + recorded) > MAX_NUMBERS:
         raise InputError(
             f"The runs would return over {MAX_NUMBERS:,} numbers: use fewer seeds, or a larger record_every."
         )
+    size = batch_size(steps, width)
+    # Curves are held twice while they are joined, and each run is an object with its settings.
+    kept = len(chosen) * (8 * width + 16 * recorded + _RUN_BYTES) + 8 * (steps // every)
+    working = BYTES_PER_WEIGHT * width * min(threads * size, len(chosen))
+    require(kept + working, f"Simulating {len(chosen):,} runs of {width:,} weights and {steps // every:,} records")
     stops = np.append(np.arange(0, steps, every), steps)
-    size = batch_size(steps, len(experiment.initial))
     batches = [chosen[start : start + size] for start in range(0, len(chosen), size)]
 
     def work(index: int, report: Report) -> Any:
