@@ -131,7 +131,10 @@ def open_table(source: Any, name: str = "the table") -> Iterator[Table]:
             raise InputError(_SPACES.format(name, spaces[1])) from None
         cause = re.split(r"\n\s*(?:Possible|The search space|LINE \d)|\n\n", str(error))[0]
         if "sniffing" in cause:
-            cause = "it is not a regular table. Look for mixed line ends, an unclosed quote or rows of unequal length."
+            cause = (
+                "it is not a regular table. Look for mixed line ends, an unclosed quote, rows of unequal length, "
+                "or a line break in a column's name."
+            )
         raise InputError(f"Cannot read {name}: {' '.join(cause.split())[:400]}") from None
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None
@@ -148,7 +151,7 @@ def _suffix(path: Path) -> str:
 def _attach_files(connection: duckdb.DuckDBPyConnection, name: str) -> bool:
     """Define `given`, and say whether a comma in a number can be its decimal mark."""
     # An absolute path that exists is never taken for a URL.
-    path = Path(name).expanduser().absolute()
+    path = Path(os.path.expanduser(name)).absolute()
     if not name or not path.exists():
         raise InputError(f"Cannot read {name}: there is no such file or folder.")
     files = _parts(path, name) if path.is_dir() else [path]

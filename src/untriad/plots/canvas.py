@@ -25,6 +25,11 @@ def new_figure(width: float = 7.0, height: float = 4.2) -> Figure:
     return _NotebookFigure(figsize=(width, height), dpi=120, layout="constrained")
 
 
+def printable(text: str) -> str:
+    """A user's text without control characters, which no font draws and an SVG file may not hold."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+
+
 def check_format(path: Path) -> None:
     """Refuse a name that `save` would, so that callers can find out before a long run."""
     if path.suffix.lower() not in _FORMATS:

@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter
 from numpy.typing import ArrayLike, NDArray
 
 from untriad.errors import InputError
-from untriad.plots.canvas import new_figure
+from untriad.plots.canvas import new_figure, printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -64,7 +64,7 @@ def learning_curves(
             ax.plot(x[blown], median[blown], "X", color=color, markersize=8, clip_on=False)
         lines += ax.plot(x, median, color=color, linestyle=dashes, linewidth=1.8)
 
-    labels = list(bands)
+    labels = list(map(printable, bands))
     if any_blown:
         lines.append(Line2D([], [], marker="X", linestyle="none", color="grey", markersize=8))
         labels.append("blew up")
@@ -73,7 +73,7 @@ def learning_curves(
         text.set_parse_math(False)
     ax.set_ylabel(ylabel, parse_math=False)
     if title is not None:
-        ax.set_title(title, pad=10, parse_math=False)
+        ax.set_title(printable(title), pad=10, parse_math=False)
     ax.set_xlabel("steps")
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.update_datalim([(x[0], top), (x[-1], top)], updatey=False)

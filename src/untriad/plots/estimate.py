@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from untriad.plots.canvas import new_figure, save
+from untriad.plots.canvas import new_figure, printable, save
 
 if TYPE_CHECKING:
     from untriad.fitting.result import Estimate
@@ -27,7 +27,9 @@ def plot_estimate(estimate: "Estimate", path: str | os.PathLike[str] | None = No
     _value(left, estimate)
     _coverage(right, estimate)
     if estimate.cautions:
-        figure.suptitle(textwrap.fill(estimate.cautions[0], 120), color=_TROUBLE, fontsize="medium", parse_math=False)
+        figure.suptitle(
+            textwrap.fill(printable(estimate.cautions[0]), 120), color=_TROUBLE, fontsize="medium", parse_math=False
+        )
     if path is not None:
         save(figure, Path(path))
     return figure
@@ -71,5 +73,5 @@ def _coverage(ax: Axes, estimate: "Estimate") -> None:
 
 
 def _short(label: object, length: int) -> str:
-    text = "".join(c if c.isprintable() else " " for c in str(label))
+    text = printable(str(label)).replace("\n", " ")
     return text if len(text) <= length else f"{text[: length // 2]}…{text[1 - length // 2 :]}"

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from untriad.plots.canvas import new_figure
+from untriad.plots.canvas import new_figure, printable
 
 _CURVE, _UNSTABLE, _USED = "#0072b2", "#d55e00", "#009e73"
 
@@ -42,7 +42,7 @@ def against_ridge(
         ax.axvline(max(used, ridges[0]), color=_USED, linestyle="--", clip_on=False, label=f"ridge used: {used:.3g}")
         ax.grid(alpha=0.25)
         ax.spines[["top", "right"]].set_visible(False)
-    upper.set_title(title, pad=10, parse_math=False)
+    upper.set_title(printable(title), pad=10, parse_math=False)
     upper.set_ylabel("error of the fixed point")
     upper.legend(fontsize="small", framealpha=0.85, edgecolor="none")
     lower.set(xscale="log", xlim=(ridges[0], ridges[-1]), xlabel="ridge", ylabel="margin (stable above 0)")

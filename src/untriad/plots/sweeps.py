@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
-from untriad.plots.canvas import new_figure
+from untriad.plots.canvas import new_figure, printable
 from untriad.plots.curves import COLORS, DASHES, learning_curves
 
 T = TypeVar("T")
@@ -124,5 +124,5 @@ def _figure(title: str, panels: int, height: float = 3.8) -> Figure:
 def _axes(figure: Figure, panels: Mapping[str, T]) -> Iterator[tuple[Axes, T]]:
     for place, (title, content) in enumerate(shown(panels).items(), 1):
         ax = figure.add_subplot(*_grid(len(panels)), place)
-        ax.set_title(title, fontsize="medium", pad=10, parse_math=False)
+        ax.set_title(printable(title), fontsize="medium", pad=10, parse_math=False)
         yield ax, content

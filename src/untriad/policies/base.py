@@ -79,7 +79,7 @@ def column_actions(count: int, log: Log, name: str) -> list[Any]:
 def as_chances(values: Any, name: str) -> Floats:
     try:
         chances = np.asarray(values, float)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"The probabilities of {name} must be numbers: {error}.") from None
     if (wrong := ~((chances >= 0) & (chances <= 1 + _ROUNDING))).any():
         found = chances[wrong][0]

@@ -58,7 +58,16 @@ def _rows(table: Any, log: Log, name: str) -> Rows:
             return _of_mapping(table, log, name)
     elif not (isinstance(table, str | os.PathLike) or hasattr(table, "columns")):
         return _of_mapping(table.to_dict(), log, name) if hasattr(table, "iloc") else _of_array(table, log, name)
-    return _of_columns(read_columns(table, name), log, name)
+    return _of_columns(read_columns(table, name, as_text=_worded(log)), log, name)
+
+
+def _worded(log: Log) -> list[str]:
+    """Every name for a column whose labels are text in the log, where "007" and "7" differ."""
+    named = [(["action"], log.actions)]
+    for j, column in enumerate(log.schema.columns):
+        usual = {f"state_{j}", "state"} - {name.casefold() for name in log.schema.names}
+        named.append(([column.name, *usual], column.labels or ()))
+    return [name for names, labels in named if any(isinstance(label, str) for label in labels) for name in names]
 
 
 def _of_columns(columns: dict[str, np.ndarray], log: Log, name: str) -> Rows:

@@ -45,11 +45,12 @@ def read_spec(source: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
         return _read(source, Path())
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"A sweep is the path of a TOML file, or a mapping, not {type(source).__name__}.")
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     try:
         with path.open(encoding="utf-8-sig") as stream:
             text = stream.read(_MAX_BYTES + 1)
         content = tomllib.loads(text) if len(text) <= _MAX_BYTES else None
+        repr(content)  # fails on a number too long for any later message to show, which TOML forbids too
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except UnicodeDecodeError:

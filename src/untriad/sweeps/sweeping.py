@@ -36,7 +36,7 @@ def sweep(
     places = {"scheduler": scheduler, "client": client, "threads": threads}
     if len(given := [name for name, value in places.items() if value is not None]) > 1:
         raise InputError(f"Give {given[0]} or {given[1]}, not both: each says where the sweep runs.")
-    threads, plan, path = count_threads(threads), Plan(read_spec(spec)), Path(out).expanduser()
+    threads, plan, path = count_threads(threads), Plan(read_spec(spec)), Path(os.path.expanduser(out))
     with connected(scheduler, client) as cluster, open_folder(path, plan) as folder:
         finished = folder.finished()
         kept = [(count, count * steps) for first, count, steps in plan.spans() if first in finished]

@@ -10,6 +10,7 @@ import numpy as np
 from untriad.algorithms import Algorithm
 from untriad.errors import InputError
 from untriad.features import Tabular
+from untriad.learner.saving import saved as checked_saved
 from untriad.model.storage import Arrays
 from untriad.training import judging
 from untriad.training.acting import Chances, Following, Greedy, Guided, read_policy
@@ -124,12 +125,16 @@ class Run:
         return self.model(), arrays | {f"agent.{name}": array for name, array in self.agent.arrays().items()}
 
     def _restore(self, saved: Arrays) -> None:
-        try:
-            self.stepper.steps, self.stepper.episodes, self._longest, size, masked = saved["counts"].tolist()
-            self._curve, self._sample = list(map(tuple, saved["curve"].tolist())), saved["sample"]
-            self._allowed = {state.tobytes(): mask for state, mask in zip(saved["states"], saved["masks"], strict=True)}
-        except (KeyError, TypeError, ValueError):
-            raise InputError(f"The checkpoint is damaged. {START_OVER}") from None
+        rows = np.empty((0, len(self.stepper.observations.schema.columns)))
+        counts = checked_saved(saved, "counts", np.zeros(5, np.int64))
+        curve = checked_saved(saved, "curve", np.empty((0, 4)), any_length=True)
+        self._sample, states = (checked_saved(saved, name, rows, any_length=True) for name in ("sample", "states"))
+        masks = checked_saved(saved, "masks", np.empty((len(states), len(self.stepper.actions.raw)), bool))
+        if counts.min() < 0 or not len(curve):
+            raise InputError(f"The checkpoint is damaged. {START_OVER}")
+        self.stepper.steps, self.stepper.episodes, self._longest, size, masked = counts.tolist()
+        self._curve = list(map(tuple, curve.tolist()))
+        self._allowed = {state.tobytes(): mask for state, mask in zip(states, masks, strict=True)}
         if self.recorder is not None:
             self.recorder.resume(size, bool(masked))
         arrays = {name.removeprefix("agent."): saved[name] for name in saved if name.startswith("agent.")}

@@ -48,7 +48,7 @@ def train(
     """
     steps, seed = whole("steps", steps), whole("seed", seed, 0)
     chosen = _algorithm(algorithm, discount, average_reward, policy)
-    out, kept, record = (None if path is None else Path(path).expanduser() for path in (out, checkpoint, record))
+    out, kept, record = (None if path is None else Path(os.path.expanduser(path)) for path in (out, checkpoint, record))
     kept = kept or (out and checkpoint_for(out))
     check_files(out=out, checkpoint=kept, record=record, problem=env if isinstance(env, str | os.PathLike) else None)
     if resume and kept is None:
