@@ -156,7 +156,7 @@ class SemiGradientDifferentialQ(_SemiGradientDifferential, Control):
 
 @dataclass(frozen=True, kw_only=True)
 class DiffGQ1(Classic):
-    """With `y = [1; x]`: `h += α(δ − yᵀh)y`; `w += α((x − x̄')yᵀh − ηw)`; `r̄ += α·yᵀh`. The memory is h's first entry."""
+    """With `y = [1; x]`: `h += α(δ − yᵀh)y`; `w += α((x − x̄')yᵀh − ηw)`; `r̄ += α·yᵀh`. The memory is `h[0]`."""
 
     name = "diff-gq1"
     differential = True
