@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from plain import as_sparse, learned, part, transitions
+from scipy import sparse
 
 import untriad as ut
 from untriad.algorithms import PAPER
@@ -99,3 +100,24 @@ def test_bad_settings(change, message):
 def test_docstring_examples():
     failed, attempted = doctest.testmod(module)
     assert attempted > 0 == failed
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_single_rows_learn_as_many_do_and_bad_ones_change_nothing(form):
+    rng = np.random.default_rng(0)
+    x, rewards = rng.integers(-1, 2, size=(401, 5)), rng.normal(size=400)
+    whole, single = (ut.Learner("td", 5, 0.5) for _ in range(2))
+    whole.update(form(x[:-1]), rewards, form(x[1:]), rho=np.full(400, 0.5))
+    for row, reward in enumerate(rewards):
+        here, there = form(x[row : row + 1]), form(x[row + 1 : row + 2])
+        for bad, rho, following in (
+            (np.nan, 1.0, there),
+            (0.0, -1.0, there),
+            (0.0, 1.0, form(np.full((1, 5), np.inf))),
+        ):
+            with pytest.raises(ut.InputError):
+                single.update(here, bad, following, rho=rho)
+        single.update(here, reward, there, rho=0.5)
+        if row == 200:
+            single = pickle.loads(pickle.dumps(single))
+    assert single.weights == pytest.approx(whole.weights, rel=1e-9)

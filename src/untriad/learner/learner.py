@@ -25,6 +25,7 @@ MAX_FEATURES = 2**27
 BYTES_PER_WEIGHT = 150  # w, θ, u and the sums for averaging, with the copies that a change of store or an answer takes
 _PROBES = 64  # most rows kept from each of as many updates, on which the status is judged
 _NO_ESTIMATE = np.empty((0, 0, 0))
+_target_values = compiled(lookup.target_values)
 
 
 class Learner:
@@ -156,7 +157,7 @@ class Learner:
             actions
             and indices.ndim == values.ndim == 1
             and indices.dtype.kind in "iu"
-            and compiled(lookup.target_values)(batch.memory.vectors, self.n_features, b, c, indices, values, out)
+            and _target_values(batch.memory.vectors, self.n_features, b, c, indices, values, out)
         ):
             raise InputError(
                 f"indices and values must be vectors of one length, and the indices whole numbers that are rows of "

@@ -42,7 +42,7 @@ class Transitions:
         if x.ndim not in (1, 2) or x.shape[-1] != size:
             raise InputError(f"x must have shape (n, {size}) or ({size},), not {x.shape}.")
         self.count = count = x.shape[0] if x.ndim == 2 else 1
-        self.n_next = _count_next(algorithm, x.shape, next_x)
+        self.shapes, self.n_next = (x.shape, next_x.shape), _count_next(algorithm, x.shape, next_x)
         self._next_rows = next_rows_of(algorithm.control)
         self.rewards = _column("rewards", rewards, count)
         self.rho = NO_FLOATS if rho is None else _column("rho", rho, count)
