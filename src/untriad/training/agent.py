@@ -1,6 +1,7 @@
 """The learning half of `train`: it sees encoded states, chooses actions, and learns from what follows."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,20 +67,21 @@ class Agent:
         self._learner = Learner(
             self.algorithm, self._pairs.size, discount, initial_weights=initial_weights, seed=seed, scales=scales
         )
+        self._values_in = partial(self._pairs.target_values, self._learner)
         tabular = isinstance(self.features, Tabular)
         self._explorer = Explorer(self.algorithm, n_actions, whole("steps", steps), seed, tabular=tabular)
         self._room = 1
         self._pending: list[tuple[Handle, int, float, Handle, bool, bool, Mask]] = []
 
     def see(self, state: ArrayLike) -> Handle:
-        """The features of an encoded state, for `act` and `learn`."""
-        return self._pairs.see(np.array(state, float))
+        """The features of an encoded state, for `act` and `learn`. The state is kept, so it must not change."""
+        return self._pairs.see(np.asarray(state, float))
 
     def act(self, handle: Handle, mask: Mask = None) -> int:
         """The index of an allowed action: mostly the best under the target weights."""
         if self._policy is not None:
             return self._explorer.follow(self._chances(handle, mask), mask)
-        return self._explorer.choose(self._pairs.target_values(self._learner, handle), mask)
+        return self._explorer.choose(self._values_in, handle, mask)
 
     def learn(
         self,

@@ -1,6 +1,6 @@
 """Choosing among actions so that all of them are tried. No choice depends on the scale of the rewards."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class Explorer:
             self._temperature = algorithm.temperature
         self._fall = 2 * (self._first - self._last) / steps
 
-    def choose(self, values: list[float], mask: Any) -> int:
+    def choose(self, values_in: Callable[[Any], list[float]], state: Any, mask: Any) -> int:
         """At random at the current rate, and otherwise by the values. Ties break at random."""
         epsilon = self._first - self._fall * self.acted
         if epsilon < self._last:
@@ -39,6 +39,7 @@ class Explorer:
         draw, actions = self._draw(), self._every if mask is None else _allowed(mask)
         if draw < epsilon:
             return _any(actions, draw / epsilon)
+        values = values_in(state)
         if mask is not None:
             values = [values[action] for action in actions]
         best = max(values)
