@@ -1,4 +1,7 @@
-"""The time of a step of each baseline beside that of `td`, and of a rule of your own."""
+"""The time of a step of the slowest baseline, and of a rule of your own, beside that of `td`."""
+
+import time
+from functools import partial
 
 from timing import fastest, one_core, report  # isort: skip
 
@@ -22,9 +25,11 @@ def main():
     with one_core():
         for label, problem in problems.items():
             algorithms = [kind(step_size=0.001, ridge=0.0) for kind in kinds]
-            td, *others = fastest(*(lambda a=a, p=problem: ut.simulate(p, a, steps=STEPS) for a in algorithms))
-            for kind, time in zip(kinds[1:], others, strict=True):
-                report(f"`{kind.name}`, {label}", time * 1e9 / STEPS, td * 1e9 / STEPS, "`td`")
+            jobs = (partial(ut.simulate, problem, algorithm, steps=STEPS) for algorithm in algorithms)
+            td, own, *others = (each * 1e9 / STEPS for each in fastest(*jobs, clock=time.process_time))
+            slowest, name = max(zip(others, (kind.name for kind in BASELINES), strict=True))
+            report(f"`simulate`, {label}, the slowest baseline (`{name}`)", slowest, td, "`td`")
+            report(f"`simulate`, {label}, TD as a rule of your own", own, td, "`td`")
 
 
 if __name__ == "__main__":

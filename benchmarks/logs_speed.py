@@ -27,6 +27,7 @@ from untriad.features import fit_features
 DISCOUNT, LANES, SIZE = 0.95, 1000, 4
 LSPI_ROUNDS = 20  # it has no limit of its own, and may cycle for ever
 FQE_STEPS = 1000
+FORMATS = {".csv": "CSV", ".parquet": "Parquet"}
 SAMPLE = 20_000  # states that `learn` fits its features to
 
 
@@ -126,7 +127,7 @@ def against_fqe(folder, rows=1_000_000):
     theirs, *times = fastest(fqe, *jobs, rounds=1, clock=time.process_time)
     for (file, kind), ours in zip(cases, times, strict=True):
         each = 1e9 * ours / rows, 1e9 * theirs / (FQE_STEPS * settings.batch_size)
-        report(f"`evaluate`, {rows:,} rows of {file.suffix}, {kind}", *each, "d3rlpy FQE", "ns a transition")
+        report(f"`evaluate`, {rows:,} rows of {FORMATS[file.suffix]}, {kind}", *each, "d3rlpy FQE", "ns a transition")
 
 
 def at_scale(folder):

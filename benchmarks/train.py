@@ -83,7 +83,7 @@ def speed(count=30_000):
     drive()
     sample = np.array(states, float)
     maps = {"default tiles": "auto"} | {
-        f"2^{power} hashed tiles": Tiles.fit(schema, sample, tilings=32, tiles=2000, table_size=2**power)
+        f"{2**power:,} hashed tiles": Tiles.fit(schema, sample, tilings=32, tiles=2000, table_size=2**power)
         for power in (12, 16, 20, 22)
     }
     agents = [Agent(schema, 3, sample=sample, bounds=bounds, steps=STEPS, features=each) for each in maps.values()]
