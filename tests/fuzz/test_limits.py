@@ -38,6 +38,7 @@ PAST_A_LIMIT = {
     "fitted('rbf', centres=4097)": "to 4,096",
     "fitted('fourier', terms=4097)": "to 4,096",
     "ut.read_log(state=[0] * 4097, action=range(4097), reward=[0] * 4097, one_step=True)": "4,096",
+    "ut.read_log(header(5000))": "columns; the limit is 4,096",
     "ut.read_log(state=np.zeros((2, 4097)), action=[0, 1], reward=[0, 0], one_step=True)": "the limit is 4,096",
 }
 PAST_THE_MEMORY = [
@@ -80,6 +81,10 @@ def claiming(size):
         archive.writestr("weights.npy", header.getvalue() + bytes(10**5))
         archive.infolist()[0].file_size = size + 128
     return "big.npz"
+
+def header(columns):
+    np.savetxt("wide.csv", [range(columns)] * 2, "%d", ",")
+    return "wide.csv"
 
 def fitted(kind, **options):
     return fit_features(kind, Schema((Column("x"),)), np.arange(9.0)[:, None], **options)

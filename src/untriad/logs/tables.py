@@ -15,11 +15,12 @@ import numpy as np
 from untriad.errors import InputError, optional
 
 MAX_COLUMNS = 4096
+_MEGABYTES = 400
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "enable_external_file_cache": False,  # a file is scanned about once, so a copy in memory only costs
-    "memory_limit": "400MB",
+    "memory_limit": f"{_MEGABYTES}MB",
     "threads": min(4, os.cpu_count() or 1),  # each thread needs its own buffers within the memory limit
 }
 _SMALL = 2**20  # bytes of text that are parsed once and kept; a larger file is scanned anew for each query
@@ -43,9 +44,8 @@ class Table:
     def __init__(self, connection: duckdb.DuckDBPyConnection, name: str, decimal_commas: bool) -> None:
         self.connection, self.name, self.decimal_commas = connection, name, decimal_commas
         given = connection.sql("FROM given LIMIT 200")
-        head = given.fetchall() if len(given.columns) <= MAX_COLUMNS else None
-        if head is None:
-            raise InputError(f"{name} has {len(given.columns):,} columns; the limit is {MAX_COLUMNS:,}.")
+        _check_width(name, len(given.columns))
+        head = given.fetchall()
         if not head:
             raise InputError(f"{name} is empty: it has no rows.")
         self.fields: list[Field] = []
@@ -92,7 +92,15 @@ class Table:
             ]
         else:
             return [field]
-        return [leaf for part in parts for leaf in self.spread(part)]
+        first = self.spread(parts[0])
+        if field.type.endswith("]"):  # an image is refused after one of its rows, not after a scan for each pixel
+            _check_width(f"{self.name}: {field.name!r}", len(parts) * len(first))
+        return first + [leaf for part in parts[1:] for leaf in self.spread(part)]
+
+
+def _check_width(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{name} has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
 def _written_lists(values: list[str | None]) -> bool:
@@ -135,6 +143,8 @@ def open_table(source: Any, name: str = "the table") -> Iterator[Table]:
                 "it is not a regular table. Look for mixed line ends, an unclosed quote, rows of unequal length, "
                 "or a line break in a column's name."
             )
+        if isinstance(error, duckdb.OutOfMemoryException):  # a very wide file fails so before its columns are counted
+            cause = f"memory ran out. Free some, or look for too many columns; the limit is {MAX_COLUMNS:,}."
         raise InputError(f"Cannot read {name}: {' '.join(cause.split())[:400]}") from None
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None
@@ -187,6 +197,9 @@ def _sniff(connection: duckdb.DuckDBPyConnection, path: str, dialect: str, name:
     query = "SELECT Delimiter, Quote, Escape, NewLineDelimiter, SkipRows, Columns FROM sniff_csv({}, {})"
     dialect += f", sample_size = {_SNIFFED_ROWS}"
     separator, *marks, skipped, columns = connection.execute(query.format(path, dialect)).fetchall()[0]
+    _check_width(name, len(columns))
+    # DuckDB reserves buffers for each column, and touches little of them.
+    connection.execute(f"SET memory_limit = '{_MEGABYTES + len(columns) // 3}MB'")
     if len(columns) == 1 and re.search(r"[,;\t|]", columns[0]["name"]):
         _refuse_spaces(connection, path, name)
     skip = ""
@@ -267,6 +280,7 @@ def flat_arrays(arrays: Mapping[Any, Any], name: str) -> dict[str, np.ndarray]:
             columns[str(key)] = np.ascontiguousarray(array.reshape(-1))
         else:
             rows = array.reshape(len(array), -1)
+            _check_width(f"{name}: {key!r}", rows.shape[1])
             columns |= {f"{key}_{i}": np.ascontiguousarray(column) for i, column in enumerate(rows.T)}
     lengths = {len(column): key for key, column in columns.items()}
     if len(lengths) != 1:

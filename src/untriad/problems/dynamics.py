@@ -21,7 +21,8 @@ def read_size(transitions: Any) -> tuple[int, int]:
         raise tables.wrong_shape("transitions", shape, "(states, actions, states)")
     states, actions = shape[-1], shape[1] if len(shape) == 3 else shape[0] // shape[1]
     check_size(states, actions)
-    check_memory(states * actions, transitions.nnz if sparse.issparse(transitions) else np.count_nonzero(transitions))
+    stored = transitions.nnz if sparse.issparse(transitions) else np.count_nonzero(transitions)
+    check_memory(states * actions, int(stored))
     return states, actions
 
 
