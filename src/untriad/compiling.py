@@ -1,4 +1,4 @@
-"""Compiling a loop that calls nothing outside its own file, so that Numba's disk cache cannot go stale."""
+"""Compiling with Numba's disk cache, wherever there is a folder for it."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,9 +7,14 @@ from typing import Any
 
 @cache
 def compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """For a loop that calls nothing outside its own file, so that the cache cannot go stale."""
+    return jit_with_cache(loop, nogil=True)
+
+
+def jit_with_cache(function: Callable[..., Any], **options: Any) -> Any:
     import numba  # slow to load, and many jobs never need it
 
     try:
-        return numba.njit(loop, cache=True, nogil=True)
+        return numba.njit(function, cache=True, **options)
     except RuntimeError:  # no folder is writable
-        return numba.njit(loop, nogil=True)
+        return numba.njit(function, **options)

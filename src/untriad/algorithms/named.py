@@ -21,8 +21,8 @@ _KINDS: tuple[type[Algorithm], ...] = (
 PAPER = MappingProxyType({kind.name: kind for kind in _KINDS})
 ALGORITHMS = MappingProxyType(PAPER | {kind.name: kind for kind in BASELINES})
 
-_POLYAK = {"target_rate": "rate", "inner_radius": "inner_radius", "outer_radius": "outer_radius"}
-_TARGET_OPTIONS = (*_POLYAK, "target_period", "no_target")
+POLYAK_OPTIONS = {"target_rate": "rate", "inner_radius": "inner_radius", "outer_radius": "outer_radius"}
+TARGET_OPTIONS = (*POLYAK_OPTIONS, "target_period", "no_target")
 
 
 def make_algorithm(algorithm: str | Algorithm | type[Algorithm], **options: Any) -> Algorithm:
@@ -36,8 +36,8 @@ def make_algorithm(algorithm: str | Algorithm | type[Algorithm], **options: Any)
     kind = _kind(algorithm)
     own = [field.name for field in fields(kind) if field.name != "target"]
     for option in options:
-        if option not in (*own, *_TARGET_OPTIONS):
-            raise unknown(f"{kind.name} option", option, (*own, *_TARGET_OPTIONS))
+        if option not in (*own, *TARGET_OPTIONS):
+            raise unknown(f"{kind.name} option", option, (*own, *TARGET_OPTIONS))
     return kind(**{name: options[name] for name in own if name in options}, **_target(options))
 
 
@@ -52,14 +52,16 @@ def _kind(algorithm: object) -> type[Algorithm]:
 
 
 def _target(options: dict[str, Any]) -> dict[str, Any]:
-    polyak = [name for name in _POLYAK if name in options]
+    polyak = [name for name in POLYAK_OPTIONS if name in options]
     kinds = (
         polyak[:1] + ["target_period"] * ("target_period" in options) + ["no_target"] * bool(options.get("no_target"))
     )
     if len(kinds) > 1:
         raise InputError(f"{kinds[0]} and {kinds[1]} ask for different target networks: give one of them.")
     if polyak:
-        given: dict[str, Any] = {_POLYAK[name]: None if options[name] == "none" else options[name] for name in polyak}
+        given: dict[str, Any] = {
+            POLYAK_OPTIONS[name]: None if options[name] == "none" else options[name] for name in polyak
+        }
         return {"target": Polyak(**given)}
     if kinds:
         return {"target": Periodic(options["target_period"]) if "target_period" in options else None}

@@ -61,8 +61,7 @@ def values(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
         elif not isinstance(algorithm, Control):
             v = (q * problem.policy_for(algorithm)).sum(axis=2)
         elif algorithm.soft:
-            odds = np.exp((q - q.max(axis=2, keepdims=True)) / algorithm.temperature)
-            v = (q * odds).sum(axis=2) / odds.sum(axis=2)
+            v = (q * softmax(q.reshape(-1, problem.n_actions), algorithm.temperature).reshape(q.shape)).sum(axis=2)
         else:
             v = q.max(axis=2)
         return v @ problem.start

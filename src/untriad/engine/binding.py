@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
+from untriad.compiling import jit_with_cache
 from untriad.interrupts import no_lost_interrupts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,10 +37,7 @@ class Kernel:
     """A function that is compiled, or loaded from the cache, for the types of its arguments."""
 
     def __init__(self, function: FunctionType) -> None:
-        try:
-            self.dispatcher = numba.njit(function, cache=True, **_OPTIONS)
-        except RuntimeError:  # no folder is writable
-            self.dispatcher = numba.njit(function, **_OPTIONS)
+        self.dispatcher = jit_with_cache(function, **_OPTIONS)
 
     def entry(self, *arguments: Any) -> Callable[..., Any]:
         """The compiled code for arguments of these very types. It skips Numba's dispatch, which outlasts a step."""

@@ -1,4 +1,4 @@
-"""The record of a run's recent past: windows of steps, each a fifth longer than all before it together.
+"""The record of a run's recent past: windows of steps, each a fifth as long as all the steps before it.
 
 The five windows span a little more than the last half of the run. Their snapshots give the averaged
 iterate, and the size of their predictions shows growth.

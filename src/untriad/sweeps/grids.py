@@ -6,13 +6,11 @@ from itertools import product
 from typing import Any
 
 from untriad.algorithms import Algorithm, Decay, Periodic, Polyak, make_algorithm
+from untriad.algorithms.named import POLYAK_OPTIONS, TARGET_OPTIONS
 from untriad.errors import InputError, unknown
 
 Entry = Algorithm | type[Algorithm]
 Options = dict[str, list[Any]]
-
-_POLYAK = ("target_rate", "inner_radius", "outer_radius")
-TARGET_OPTIONS = (*_POLYAK, "target_period", "no_target")
 
 
 def kind_of(entry: Entry) -> type[Algorithm]:
@@ -41,7 +39,7 @@ def read_value(option: str, value: Any) -> Any:
         if "start" not in value:
             raise InputError(f"A decaying {option} needs a start.")
         return Decay(**value)
-    if isinstance(value, str) and option in ("step_size", "ridge", *_POLYAK):
+    if isinstance(value, str) and option in ("step_size", "ridge", *POLYAK_OPTIONS):
         words = ("auto", "none") if option.endswith("radius") else ("auto",)
         if value not in words:
             raise unknown(option, value, (*words, "a number without quotes"))
@@ -52,7 +50,7 @@ def read_value(option: str, value: Any) -> Any:
 
 def overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     """Both sets of options. If `over` asks for another kind of target network, that of `under` goes."""
-    for kind in (_POLYAK, ("target_period",), ("no_target",)):
+    for kind in (POLYAK_OPTIONS, ("target_period",), ("no_target",)):
         values = [over[name] for name in kind if name in over]
         if any(value is not False and not (isinstance(value, list) and False in value) for value in values):
             under = {name: value for name, value in under.items() if name in kind or name not in TARGET_OPTIONS}
@@ -77,7 +75,7 @@ def flat(algorithm: Algorithm) -> dict[str, Any]:
     target = options.pop("target")
     if isinstance(target, Polyak):
         values = ("none" if value is None else value for value in vars(target).values())
-        return options | dict(zip(_POLYAK, values, strict=True))
+        return options | dict(zip(POLYAK_OPTIONS, values, strict=True))
     return options | ({"target_period": target.every} if isinstance(target, Periodic) else {"no_target": True})
 
 
@@ -86,7 +84,7 @@ def label(algorithm: Algorithm) -> str:
     kind = type(algorithm)
     defaults = {field.name: field.default for field in fields(kind)} | {"no_target": kind.target is None}
     if isinstance(kind.target, Polyak):
-        defaults |= dict(zip(_POLYAK, vars(kind.target).values(), strict=True))
+        defaults |= dict(zip(POLYAK_OPTIONS, vars(kind.target).values(), strict=True))
     changed = [
         name if value is True else f"{name}={spelled(value)}"
         for name, value in flat(algorithm).items()
