@@ -10,7 +10,7 @@ from untriad.fitting.seam import Progress
 from untriad.fitting.settings import checked
 from untriad.fitting.study import Study
 from untriad.fitting.valuing import value_of
-from untriad.logs import Log, read_log
+from untriad.logs import read_log
 from untriad.policies import read_policy
 
 
@@ -35,7 +35,7 @@ def evaluate(
     `algorithm` is a `QEvaluation` or a `DifferentialQEvaluation`. `shrinkage` is in observations.
     """
     settings = checked(False, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
-    log = log if isinstance(log, Log) else read_log(log)
+    log = read_log(log)
     chosen = read_policy(policy, log)
     study = Study(log, chosen, features, settings, progress)
     found, fit, reason = value_of(study.pilot, given, settings, study.logged)

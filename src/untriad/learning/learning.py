@@ -16,7 +16,7 @@ from untriad.fitting.shrinkage import PILOT, for_policy
 from untriad.fitting.study import FOLDS, Study
 from untriad.fitting.valuing import Valuation, value_of, with_ridge
 from untriad.learning.models import LearnedModel, model_of
-from untriad.logs import Log, read_log
+from untriad.logs import read_log
 
 _LIGHTER = 100  # than the pilot's ridge: the least that is tried at another shrinkage
 
@@ -39,7 +39,7 @@ def learn(
     The options are those of `evaluate`. `algorithm` is a `QLearning` or a `DifferentialQLearning`.
     """
     settings = checked(True, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
-    log = log if isinstance(log, Log) else read_log(log)
+    log = read_log(log)
     study = Study(log, None, features, settings, progress)
     part = study.pilot
     folds = _folds(study.folds)
