@@ -27,7 +27,7 @@ def bare(steps, seeds):
     import numpy as np
 
     from untriad.engine.batch import Batch, configure
-    from untriad.simulation.experiment import Experiment
+    from untriad.experiments.simulation.experiment import Experiment
 
     algorithms = [make_algorithm(ALGORITHM, step_size=size, **OPTIONS) for size in STEP_SIZES]
     experiment = Experiment(untriad.load_problem(PROBLEM), algorithms[0])

@@ -14,8 +14,8 @@ import numpy as np
 
 import untriad as ut
 from untriad.features import Column, Schema, Tiles
+from untriad.online.training.agent import Agent
 from untriad.problems.builtin import BUILT_IN
-from untriad.training.agent import Agent
 
 ENVIRONMENTS = ("MountainCar-v0", "CartPole-v1", "Acrobot-v1", "Taxi-v4", "FrozenLake-v1", "FrozenLake8x8-v1")
 CAR, SEEDS, STEPS = "MountainCar-v0", 5, 300_000

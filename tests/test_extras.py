@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import untriad as ut
-from untriad.errors import MissingExtraError
+from untriad._base.errors import MissingExtraError
 
 EXTRAS = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 SPEC = {"problem": "baird-control", "steps": 10, "seeds": 1, "grid": [{"algorithm": ["q-learning"]}]}

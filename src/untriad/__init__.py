@@ -6,6 +6,7 @@ Names that need a numerical library are loaded on first use, so that importing t
 import importlib
 from typing import TYPE_CHECKING
 
+from untriad._base.errors import InputError
 from untriad.algorithms import (
     TD,
     Algorithm,
@@ -35,7 +36,6 @@ from untriad.algorithms.baselines import (
     SemiGradientDifferentialQ,
     SemiGradientDifferentialTD,
 )
-from untriad.errors import InputError
 
 __all__ = [
     "GTD2",
@@ -89,46 +89,46 @@ __all__ = [
 
 # No submodule may be named like one of these: once imported, it would shadow the function.
 _LAZY = {
-    "check_algorithm": "conformance",
-    "Estimate": "fitting.result",
-    "Learner": "learner",
+    "check_algorithm": "experiments.conformance",
+    "Estimate": "offline.result",
+    "Learner": "online.learner",
     "Log": "logs",
     "Model": "model",
     "Problem": "problems",
-    "expected_path": "simulation.expected",
+    "expected_path": "experiments.simulation.expected",
     "analyze": "analysis.analyzing",
     "as_environment": "environments",
-    "evaluate": "evaluation",
-    "learn": "learning",
+    "evaluate": "offline.evaluation",
+    "learn": "offline.improvement",
     "load_model": "model",
     "load_problem": "problems",
     "random_problem": "problems",
     "read_log": "logs",
-    "reproduce": "reproduction",
-    "simulate": "simulation",
-    "sweep": "sweeps",
-    "target_flow": "simulation.expected",
-    "train": "training",
-    "write_log": "simulation.recording",
+    "reproduce": "experiments.reproduction",
+    "simulate": "experiments.simulation",
+    "sweep": "experiments.sweeps",
+    "target_flow": "experiments.simulation.expected",
+    "train": "online.training",
+    "write_log": "experiments.simulation.recording",
 }
 
 if TYPE_CHECKING:
     from untriad.analysis.analyzing import analyze
-    from untriad.conformance import check_algorithm
     from untriad.environments import as_environment
-    from untriad.evaluation import evaluate
-    from untriad.fitting.result import Estimate
-    from untriad.learner import Learner
-    from untriad.learning import learn
+    from untriad.experiments.conformance import check_algorithm
+    from untriad.experiments.reproduction import reproduce
+    from untriad.experiments.simulation import simulate
+    from untriad.experiments.simulation.expected import expected_path, target_flow
+    from untriad.experiments.simulation.recording import write_log
+    from untriad.experiments.sweeps import sweep
     from untriad.logs import Log, read_log
     from untriad.model import Model, load_model
+    from untriad.offline.evaluation import evaluate
+    from untriad.offline.improvement import learn
+    from untriad.offline.result import Estimate
+    from untriad.online.learner import Learner
+    from untriad.online.training import train
     from untriad.problems import Problem, load_problem, random_problem
-    from untriad.reproduction import reproduce
-    from untriad.simulation import simulate
-    from untriad.simulation.expected import expected_path, target_flow
-    from untriad.simulation.recording import write_log
-    from untriad.sweeps import sweep
-    from untriad.training import train
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 
     def __getattr__(name: str) -> object:

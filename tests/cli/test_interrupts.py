@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from untriad.interrupts import no_lost_interrupts
+from untriad._base.interrupts import no_lost_interrupts
 
 
 @pytest.mark.parametrize("then_fails", [False, True])

@@ -1,6 +1,6 @@
 import pytest
 
-from untriad.reproduction import FIGURES, baird
+from untriad.experiments.reproduction import FIGURES, baird
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,8 @@ import pytest
 from scipy import sparse
 
 import untriad
-from untriad import InputError, memory
+from untriad import InputError
+from untriad._base import memory
 from untriad.cli import main
 from untriad.problems.linear import _factorise
 

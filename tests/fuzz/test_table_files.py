@@ -7,8 +7,8 @@ import pytest
 from damage import ODD, attempt, damaged_bytes, damaged_trees
 
 import untriad as ut
+from untriad.experiments.sweeps.spec import read_spec
 from untriad.policies import read_policy
-from untriad.sweeps.spec import read_spec
 
 NAMES = ["episode", "state", "action", "reward", "next_state", "terminated"]
 ROWS = [[i // 3, "abc"[i % 3], ("left", "right")[i % 2], i / 4, "bca"[i % 3], i % 3 == 2] for i in range(9)]

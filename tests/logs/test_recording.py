@@ -45,5 +45,5 @@ def test_endless_episodes_are_refused_and_the_old_file_survives(tmp_path):
 
 def test_blocks_join_up(monkeypatch):
     whole = list(write_log(PROBLEM, steps=100, time_limit=3).chunks())
-    monkeypatch.setattr("untriad.simulation.recording._BLOCK_CELLS", 64)
+    monkeypatch.setattr("untriad.experiments.simulation.recording._BLOCK_CELLS", 64)
     np.testing.assert_equal(list(write_log(PROBLEM, steps=100, time_limit=3).chunks()), whole)

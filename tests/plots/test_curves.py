@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from untriad.errors import InputError
+from untriad._base.errors import InputError
 from untriad.plots.canvas import new_figure, save
 from untriad.plots.curves import learning_curves, median_and_band
 

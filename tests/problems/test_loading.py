@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from untriad.archives import read_archive
-from untriad.errors import InputError
+from untriad._base.archives import read_archive
+from untriad._base.errors import InputError
 from untriad.problems import from_gymnasium, load_problem, optimal_values, random_problem
 
 SMALL = Path(__file__).parents[1] / "data" / "small-problem.json"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from untriad._base.errors import InputError
 from untriad.algorithms import TD, DifferentialQLearning, QEvaluation, QLearning
-from untriad.errors import InputError
 from untriad.problems import Problem, random_problem
 
 SWAP = {"transitions": [[[1, 0], [0, 1]], [[0, 1], [1, 0]]], "rewards": [[1, 2], [3, 4]], "discount": 0.5}

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
+from untriad._base.errors import InputError
 from untriad.algorithms import QLearning
-from untriad.errors import InputError
 from untriad.problems import Problem, optimal_values, policy_values, random_problem, visitation
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from untriad._base.errors import InputError, number, unknown
 from untriad.algorithms.rule import Transition, Update
 from untriad.algorithms.schedules import AUTO, Auto, Schedule, check_schedule
 from untriad.algorithms.targets import Periodic, Polyak, Target
-from untriad.errors import InputError, number, unknown
 
 PENALTIES = ("ridge", "norm")
 

@@ -6,11 +6,11 @@ Here `δ = R + γx'ᵀw − xᵀw`, and h, the second weight vector, is the engi
 from dataclasses import dataclass
 from typing import Literal
 
+from untriad._base.errors import number
 from untriad.algorithms.base import Algorithm, Control
 from untriad.algorithms.rule import Transition, Update, update
 from untriad.algorithms.schedules import Auto
 from untriad.algorithms.targets import Target
-from untriad.errors import number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,11 @@ from dataclasses import fields
 from types import MappingProxyType
 from typing import Any
 
+from untriad._base.errors import InputError, unknown
 from untriad.algorithms import paper
 from untriad.algorithms.base import Algorithm
 from untriad.algorithms.baselines import BASELINES
 from untriad.algorithms.targets import Periodic, Polyak
-from untriad.errors import InputError, unknown
 
 _KINDS: tuple[type[Algorithm], ...] = (
     paper.QEvaluation,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final, Literal
 
-from untriad.errors import number
+from untriad._base.errors import number
 
 Auto = Literal["auto"]
 AUTO: Final = "auto"

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from untriad._base.errors import InputError, number, whole
 from untriad.algorithms.schedules import AUTO, Auto, Schedule, check_schedule
-from untriad.errors import InputError, number, whole
 
 Radius = float | Auto | None
 

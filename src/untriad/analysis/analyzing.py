@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsmr
 
+from untriad._base.errors import InputError
 from untriad.algorithms import AUTO, Algorithm, make_algorithm
 from untriad.analysis import measures
 from untriad.analysis.cautions import cautions, emphasis_cautions
@@ -15,7 +16,6 @@ from untriad.analysis.ridge import choose_ridge
 from untriad.analysis.theorem import demand
 from untriad.analysis.transitions import dense, from_problem
 from untriad.analysis.verdicts import FixedPoint, Stability, fixed_point, stability
-from untriad.errors import InputError
 from untriad.problems import Problem, load_problem, true_values
 
 

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.linalg import norm
 from scipy.linalg import expm
 
+from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis.forms import form_of
 from untriad.analysis.joint import system_at
 from untriad.analysis.linear import Equilibrium, System, decisive
 from untriad.analysis.outcome import Outcome
 from untriad.analysis.transitions import WeightedTransitions, dense
-from untriad.problems.tables import Floats
 
 _STEPS = 600
 _DRIFT = 0.15  # the share of a step that a change of policy within it may spoil

@@ -9,13 +9,13 @@ from functools import lru_cache
 import numpy as np
 from numpy.linalg import norm
 
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm, Control
 from untriad.analysis.control import Flow
 from untriad.analysis.forms import AHEAD, FOR_AUX, INPUTS, MEMORY, NEXT, RATE, REWARD, form_of, weighted_shares
 from untriad.analysis.transitions import WeightedTransitions, greedy, softmax
 from untriad.engine.state import BLOWN_UP
-from untriad.errors import InputError
-from untriad.problems.tables import Floats
 
 _STALE = 1e-4  # a change of the behavior's probabilities below this does not pay for a new stationary distribution
 _BOUNDARY = 1 - 1e-6  # of the radius

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm, DifferentialQEvaluation, GradientQLearning, QEvaluation, Transition
 from untriad.analysis.transitions import WeightedTransitions
-from untriad.errors import InputError
-from untriad.problems.tables import Floats
 
 INPUTS = (
     *("value", "target_value", "aux_value", "reward_rate", "target_reward_rate", "memory"),

@@ -11,12 +11,12 @@ from numpy.linalg import norm
 from scipy import sparse
 from scipy.linalg import block_diag
 
+from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, QEvaluation
 from untriad.analysis import forms
 from untriad.analysis.linear import Equilibrium, Rates, System, span
 from untriad.analysis.moments import Moments, moments
 from untriad.analysis.transitions import WeightedTransitions, dense
-from untriad.problems.tables import Floats
 
 _NEUTRAL = 1e-12  # singular values below this are rounding, once the features are whitened
 

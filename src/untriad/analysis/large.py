@@ -10,12 +10,12 @@ import numpy as np
 from numpy.linalg import norm
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, cg, eigs, lgmres
 
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis.linear import decisive
 from untriad.analysis.outcome import Outcome
 from untriad.analysis.transitions import WeightedTransitions
-from untriad.errors import InputError
-from untriad.problems.tables import Floats
 
 _ACCURACY = 1e-12
 _NEUTRAL = 1e-6  # what the eigenvalue iteration can tell from 0

@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis.moments import Moments
-from untriad.problems.tables import Floats
 
 _RANK = 1e-13  # eigenvalues of the features' correlations below this share of the largest are rounding
 _NEUTRAL = 1e-11  # the same, for those of the motion

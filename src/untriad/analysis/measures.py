@@ -7,13 +7,12 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
+from untriad._base.arrays import Flags, Floats, Matrix
+from untriad._base.errors import InputError, unknown
 from untriad.algorithms import Algorithm, Control, make_algorithm
 from untriad.analysis.linear import span
 from untriad.analysis.transitions import WeightedTransitions, dense, from_problem, softmax
-from untriad.errors import InputError, unknown
 from untriad.problems import Problem, discount_of, policy_values, true_values, visitation
-from untriad.problems.representation import Matrix
-from untriad.problems.tables import Flags, Floats
 
 _MOST_PROJECTED = 4096  # features, other than a table's, for which the projection is worked out
 _MOST_HELD = 2**22  # predictions at a time, and actions in the policies whose values are kept

@@ -5,9 +5,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy import sparse
 
+from untriad._base.arrays import Floats, Matrix
 from untriad.analysis.transitions import WeightedTransitions, compact, dense
-from untriad.problems.representation import Matrix
-from untriad.problems.tables import Floats
 
 MOST_DENSE = 512  # features; beyond this the analysis works from products with the transitions
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from untriad._base.arrays import Floats
 from untriad.analysis.linear import System
-from untriad.problems.tables import Floats
 
 
 @dataclass(frozen=True, eq=False)

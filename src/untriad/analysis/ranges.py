@@ -11,12 +11,11 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import eigvals
 
+from untriad._base.arrays import Floats, Matrix
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis.linear import System
 from untriad.analysis.transitions import WeightedTransitions
 from untriad.analysis.verdicts import evident, stability
-from untriad.problems.representation import Matrix
-from untriad.problems.tables import Floats
 
 _DECADES = 9  # that the scan covers below the ceiling
 _MOST_PAIRED = 10  # features up to which the pencil of complex crossings, of size 2d², is solved

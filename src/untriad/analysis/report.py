@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis import measures
 from untriad.analysis.ranges import ceiling
 from untriad.analysis.theorem import Demand
 from untriad.analysis.verdicts import FixedPoint, Stability, stability
 from untriad.problems import Problem
-from untriad.problems.tables import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, QEvaluation
 from untriad.analysis.forms import form_of
 from untriad.analysis.linear import System
@@ -15,7 +16,6 @@ from untriad.analysis.merit import horizon, merits, ruled_out
 from untriad.analysis.pace import holds_at_pace, keeps_up
 from untriad.analysis.transitions import WeightedTransitions
 from untriad.analysis.verdicts import FixedPoint, Stability, evident, stability
-from untriad.problems.tables import Floats
 
 _MARGIN = 0.5  # of the margin that a table has, 1 − γ
 _LONGEST = 100.0  # the horizon beyond which the margin stops falling

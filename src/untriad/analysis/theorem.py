@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm
 from untriad.analysis.forms import form_of
 from untriad.analysis.transitions import WeightedTransitions
-from untriad.problems.tables import Floats
 
 
 @dataclass(frozen=True)

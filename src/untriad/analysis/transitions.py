@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
+from untriad._base.arrays import Flags, Floats, Matrix
+from untriad._base.memory import require
 from untriad.algorithms import Algorithm, Control
-from untriad.memory import require
 from untriad.problems import Problem, discount_of, visitation
-from untriad.problems.representation import Matrix, under
-from untriad.problems.tables import Flags, Floats
+from untriad.problems.representation import under
 
 T = TypeVar("T")
 

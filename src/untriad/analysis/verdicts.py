@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis import large
 from untriad.analysis.control import Flow
@@ -14,7 +15,6 @@ from untriad.analysis.linear import Rates, System
 from untriad.analysis.moments import MOST_DENSE
 from untriad.analysis.outcome import Outcome
 from untriad.analysis.transitions import WeightedTransitions
-from untriad.problems.tables import Floats
 
 _MOST_FOLLOWED = 128  # features in control, where each step of the path costs d³
 _MOST_RATED = 128  # features up to which a proved case is still solved densely

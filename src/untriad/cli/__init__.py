@@ -12,11 +12,11 @@ from typing import Annotated
 
 import typer
 
+from untriad._base.errors import InputError
+from untriad._base.interrupts import no_lost_interrupts
 from untriad.cli import analyze, evaluate, learn, predict, reproduce, simulate, sweep, train
 from untriad.cli.groups import flatten
 from untriad.cli.output import plain
-from untriad.errors import InputError
-from untriad.interrupts import no_lost_interrupts
 
 _COMMANDS = (
     simulate.simulate,

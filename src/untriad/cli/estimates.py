@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from untriad._base.status import Status
 from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option
 from untriad.cli.output import print_json, print_line
 
 if TYPE_CHECKING:
-    from untriad.fitting.result import Estimate
+    from untriad.offline.result import Estimate
 
 _STYLES = {"failure": "bold red", "caution": "bold yellow", "answer": "bold", "heading": "bold", "plain": ""}
 
@@ -34,7 +35,7 @@ class FitOptions:
 
     def keywords(self, options: AlgorithmOptions, *, control: bool) -> dict[str, Any]:
         """Those of `evaluate` or `learn`, checked as far as they can be before a long log is read."""
-        from untriad.fitting.settings import checked
+        from untriad.offline.settings import checked
 
         name = "differential-" * self.average_reward + ("q-learning" if control else "q-evaluation")
         algorithm = options.algorithm(name)
@@ -61,7 +62,7 @@ class ReportOptions:
 
     def finish(self, estimate: "Estimate", *closing: str, **more: Any) -> None:
         """Print the report with its `closing` lines, or the JSON with `more` keys. Exit 1 if the run diverged."""
-        from untriad.fitting.report import lines
+        from untriad.offline.report import lines
 
         if self.as_json:
             print_json(estimate.to_dict() | more)
@@ -70,5 +71,5 @@ class ReportOptions:
                 print_line(line.text, _STYLES[line.kind])
             for text in closing:
                 print_line(text)
-        if estimate.status == "diverged":
+        if estimate.status == Status.DIVERGED:
             raise typer.Exit(1)

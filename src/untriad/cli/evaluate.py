@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 import untriad
+from untriad._base.errors import InputError
 from untriad.cli.estimates import FitOptions, ReportOptions
 from untriad.cli.log_options import LogOptions, LogPath
 from untriad.cli.options import AlgorithmOptions
 from untriad.cli.output import progress_bar
-from untriad.errors import InputError
 
 _POLICY = "uniform, logged, a saved model, or a table with state, action and optionally probability."
 _COLUMN = "Instead, the log's column of the policy's actions, or of its probabilities."

@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 import untriad
+from untriad._base.errors import InputError
+from untriad._base.status import Status
 from untriad.cli.estimates import FitOptions, ReportOptions
 from untriad.cli.log_options import LogOptions, LogPath
 from untriad.cli.options import AlgorithmOptions
 from untriad.cli.output import progress_bar
-from untriad.errors import InputError
 
 
 def learn(
@@ -40,7 +41,7 @@ def learn(
     estimate = model.estimate
     assert estimate is not None
     report.draw(estimate)  # first, so that the model is replaced only once nothing else can fail
-    if estimate.status == "diverged":
+    if estimate.status == Status.DIVERGED:
         report.finish(estimate, "", f"Nothing was written to {out}.", model=None)
     else:
         model.save(out)

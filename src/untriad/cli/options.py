@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from untriad._base.errors import InputError, whole
 from untriad.algorithms import ALGORITHMS, Algorithm, make_algorithm
-from untriad.errors import InputError, whole
 
 
 def count_option(description: str, *, low: int = 1) -> Any:

@@ -13,7 +13,10 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-_STATUS_STYLES = {"converged": "green", "unsettled": "yellow", "diverged": "red"}
+from untriad._base.status import Status
+from untriad._base.strict_json import strict
+
+_STATUS_STYLES = {Status.CONVERGED: "green", Status.UNSETTLED: "yellow", Status.DIVERGED: "red"}
 
 
 def plain(value: object) -> str:
@@ -54,17 +57,7 @@ def _text(text: str, style: str = "") -> Text:
 
 def print_json(result: Mapping[str, Any]) -> None:
     """One strict JSON object, with null for each number that is not finite."""
-    print(json.dumps(_strict(result), allow_nan=False))
-
-
-def _strict(value: Any) -> Any:
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, Mapping):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return _strict(value.tolist()) if hasattr(value, "tolist") else value
+    print(json.dumps(strict(result), allow_nan=False))
 
 
 @contextmanager

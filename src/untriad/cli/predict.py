@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 import untriad
+from untriad._base.errors import InputError
 from untriad.cli.options import Json
 from untriad.cli.output import plain, print_json
-from untriad.errors import InputError
 
 _FORMULA = re.compile(r"[\t\r]|\s*(?![-+]?\d*\.?\d+\Z)[-+=@]")
 _ROWS_AT_ONCE = 65_536

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import untriad
+from untriad._base.status import Status
 from untriad.cli.options import AlgorithmName, AlgorithmOptions, Json, ProblemName, Seed, count_option
 from untriad.cli.output import print_json, print_line, print_table, progress_bar, readable
 
 if TYPE_CHECKING:
-    from untriad.simulation import Runs
+    from untriad.experiments.simulation import Runs
 
 _MOST_ROWS = 10
 _TROUBLES = {
-    "diverged": ("diverged: growing, not finite, or held in place by the ball.", "bold red"),
-    "unsettled": ("had not settled by the end: try more --steps.", "bold yellow"),
+    Status.DIVERGED: ("diverged: growing, not finite, or held in place by the ball.", "bold red"),
+    Status.UNSETTLED: ("had not settled by the end: try more --steps.", "bold yellow"),
 }
 
 

@@ -12,14 +12,15 @@ from rich.console import Console
 from rich.progress import Progress, TextColumn
 
 import untriad
+from untriad._base.status import Status
 from untriad.algorithms import ALGORITHMS
 from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option
 from untriad.cli.output import plain, print_json, print_line, readable
 
 _CONTROL = "\n".join(("\b", "By default q-learning. One of:", *(n for n, kind in ALGORITHMS.items() if kind.control)))
 _TROUBLE = {
-    "diverged": ("The run diverged. Leave --ridge, --step-size and the target network on auto.", "bold red"),
-    "unsettled": ("The values were still moving at the end. More --steps may improve the policy.", "bold yellow"),
+    Status.DIVERGED: ("The run diverged. Leave --ridge, --step-size and the target network on auto.", "bold red"),
+    Status.UNSETTLED: ("The values were still moving at the end. More --steps may improve the policy.", "bold yellow"),
 }
 
 
@@ -65,7 +66,7 @@ def train(
     Example:
       untriad train MountainCar-v0 --steps 300000 --seed 0 --out policy.npz
     """
-    from untriad.training.training import check_files, checkpoint_for, default_algorithm
+    from untriad.online.training.training import check_files, checkpoint_for, default_algorithm
 
     if plot is not None:
         from untriad.plots import canvas
@@ -95,7 +96,7 @@ def train(
         raise
     if plot is not None:
         model.plot(plot)
-    saved = None if model.status == "diverged" else out
+    saved = None if model.status == Status.DIVERGED else out
     if as_json:
         print_json(model.to_dict() | {"model": saved and str(saved)})
     else:
@@ -104,7 +105,7 @@ def train(
             print_line(f"Wrote {path}")
         if saved is None:
             print_line(f"Nothing was written to {out}." if out else "The policy was not saved: --out names its file.")
-    if model.status == "diverged":
+    if model.status == Status.DIVERGED:
         raise typer.Exit(1)
 
 

@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from untriad.compiling import jit_with_cache
-from untriad.interrupts import no_lost_interrupts
+from untriad._base.compiling import jit_with_cache
+from untriad._base.interrupts import no_lost_interrupts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from untriad._base.arrays import Floats
 from untriad.engine.binding import inline, lazily
 from untriad.engine.lanes import pointer
 from untriad.engine.randomness import random_bits
-from untriad.engine.state import Floats, Run, Step
+from untriad.engine.state import Run, Step
 
 OUTCOME = np.dtype(
     [

@@ -7,22 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from untriad._base.arrays import Floats
 from untriad.engine.binding import inline
 from untriad.engine.lanes import LANES, load, load_first, opaque, plus, pointer, prefetch, store, times, total, zeros
-from untriad.engine.state import (
-    AUX,
-    TARGET,
-    TINY,
-    WEIGHTS,
-    Change,
-    Floats,
-    Later,
-    Memory,
-    Pointer,
-    Products,
-    Run,
-    unrolled,
-)
+from untriad.engine.state import AUX, TARGET, TINY, WEIGHTS, Change, Later, Memory, Pointer, Products, Run, unrolled
 
 _AHEAD = 256  # floats, at least, between a read and its prefetch
 _MOST_UNROLLED = 4  # times LANES features

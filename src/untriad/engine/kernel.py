@@ -13,14 +13,15 @@ import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numpy.typing import NDArray
 
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm, Control, Polyak, Transition
 from untriad.algorithms import rule as rule_module
 from untriad.engine import guard, monitor, policies, stream, tuning
 from untriad.engine.binding import bind, callable_by_any_name, rule_fingerprint
 from untriad.engine.lanes import opaque, pointer
 from untriad.engine.randomness import uniform
-from untriad.engine.state import BLOWN_UP, TARGET, WEIGHTS, WINDOWS, Change, Floats, Later, Memory, Products, Run, Step
-from untriad.errors import InputError
+from untriad.engine.state import BLOWN_UP, TARGET, WEIGHTS, WINDOWS, Change, Later, Memory, Products, Run, Step
 
 callable_by_any_name(rule_module.update)
 _compiled: dict[object, Callable[..., None]] = {}

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.engine import sparse
 from untriad.engine.binding import lazily
-from untriad.engine.state import Floats
-from untriad.errors import InputError
 
 _FAULTS = ("", "has a broken row pointer (indptr)", "has a column index out of range", "is not finite")
 

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from untriad._base.arrays import Floats
 from untriad.engine.binding import inline
 from untriad.engine.lanes import lane, load_pair, opaque, pair, plus, pointer, rarely, store, times, total
-from untriad.engine.state import TINY, WEIGHTS, Change, Floats, Later, Memory, Pointer, Products, Run, unrolled
+from untriad.engine.state import TINY, WEIGHTS, Change, Later, Memory, Pointer, Products, Run, unrolled
 
 _MOST_UNROLLED = 2
 _SPARE = 32  # indices past the last, for padding: a real one would make steps wait for each other

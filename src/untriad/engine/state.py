@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from untriad._base.arrays import Floats
+
 Pointer = Any
 Run = Any  # one record of type RUN
 

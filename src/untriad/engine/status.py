@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from untriad._base.arrays import Floats
 from untriad.engine.batch import Batch
-from untriad.engine.state import WINDOWS, Floats
+from untriad.engine.state import WINDOWS
 
 _STILL = 0.02  # movement between the halves of the recent past, as a share of the predictions' size
 _JITTER = 0.1  # the same, where it is noise

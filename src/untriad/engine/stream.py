@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from untriad._base.arrays import Floats
 from untriad.engine.binding import inline
 from untriad.engine.lanes import pointer
-from untriad.engine.state import Floats, Run, Step
+from untriad.engine.state import Run, Step
 
 
 class Stream(NamedTuple):

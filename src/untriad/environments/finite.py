@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Discrete
 
+from untriad._base.arrays import Matrix
+from untriad._base.errors import InputError
 from untriad.algorithms import QLearning
-from untriad.errors import InputError
 from untriad.problems import ProblemSource, load_problem
-from untriad.problems.representation import Matrix
 
 
 class FiniteEnvironment(gymnasium.Env[Any, Any]):

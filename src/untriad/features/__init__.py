@@ -1,6 +1,7 @@
 """States as users give them, and the features φ(s) that are fitted to them."""
 
-from untriad.features.base import FeatureMap, Matrix
+from untriad._base.arrays import Matrix
+from untriad.features.base import FeatureMap
 from untriad.features.choosing import KINDS, MAX_TABULAR_STATES, fit_features
 from untriad.features.custom import Custom
 from untriad.features.linear import Linear

@@ -2,16 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from untriad.errors import InputError
-from untriad.features.schema import Floats, Schema
-
-Matrix: TypeAlias = Floats | sparse.csr_array
+from untriad._base.arrays import Floats, Matrix
+from untriad._base.errors import InputError
+from untriad.features.schema import Schema
 
 MAX_FEATURES = 2**26
 _ROWS_AT_ONCE = 8192

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from untriad.errors import InputError, unknown, whole
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError, unknown, whole
 from untriad.features.base import FeatureMap, checked_states
 from untriad.features.custom import Custom
 from untriad.features.linear import Linear
-from untriad.features.schema import Floats, Schema
+from untriad.features.schema import Schema
 from untriad.features.smooth import RBF, Fourier
 from untriad.features.tabular import Tabular, distinct_rows
 from untriad.features.tiles import Tiles

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from untriad.errors import InputError, optional, whole
-from untriad.features.base import MAX_FEATURES, FeatureMap, Matrix, beside_ones, checked, checked_states
-from untriad.features.schema import Floats, Schema
+from untriad._base.arrays import Floats, Matrix
+from untriad._base.errors import InputError, optional, whole
+from untriad.features.base import MAX_FEATURES, FeatureMap, beside_ones, checked, checked_states
+from untriad.features.schema import Schema
 
 _PROBES = 8
 

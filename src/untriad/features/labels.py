@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad.errors import InputError
+from untriad._base.errors import InputError
 
 Label = str | int | float | bool | None
 

@@ -6,11 +6,12 @@ from typing import ClassVar
 import numpy as np
 from scipy import sparse
 
-from untriad.errors import InputError
-from untriad.features.base import FeatureMap, Matrix, checked, checked_states, one_hot
+from untriad._base.arrays import Floats, Matrix
+from untriad._base.errors import InputError
+from untriad._base.memory import require
+from untriad.features.base import FeatureMap, checked, checked_states, one_hot
 from untriad.features.scaling import checked_box, inliers
-from untriad.features.schema import Floats, Schema
-from untriad.memory import require
+from untriad.features.schema import Schema
 
 _DENSE_LABELS = 64  # with more labels than this the rows are sparse
 _COMMON_LABELS = 64  # a new label is a mix of at most this many, so that its row stays short

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from untriad.errors import InputError
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.features.base import checked
-from untriad.features.schema import Floats, Schema
+from untriad.features.schema import Schema
 
 LARGEST = 1e300  # differences and small multiples of such values are still finite
 _FENCE = 20.0

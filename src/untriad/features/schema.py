@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad.errors import InputError
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.features.labels import LabelIndex, label_array, label_at, plain_labels
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad.compiling import compiled
-from untriad.errors import InputError
-from untriad.features.base import FeatureMap, Matrix, checked, checked_states, one_hot
-from untriad.features.schema import Floats, Schema
-from untriad.interrupts import no_lost_interrupts
+from untriad._base.arrays import Floats, Matrix
+from untriad._base.compiling import compiled
+from untriad._base.errors import InputError
+from untriad._base.interrupts import no_lost_interrupts
+from untriad.features.base import FeatureMap, checked, checked_states, one_hot
+from untriad.features.schema import Schema
 
 _MAX_ENTRIES = 2**27
 

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from untriad.compiling import compiled
-from untriad.errors import InputError, whole
-from untriad.features.base import MAX_FEATURES, FeatureMap, Matrix, checked
+from untriad._base.arrays import Floats, Matrix
+from untriad._base.compiling import compiled
+from untriad._base.errors import InputError, whole
+from untriad._base.interrupts import no_lost_interrupts
+from untriad._base.memory import require
+from untriad.features.base import MAX_FEATURES, FeatureMap, checked
 from untriad.features.scaling import checked_box, fit_box, widths
-from untriad.features.schema import Floats, Schema
-from untriad.interrupts import no_lost_interrupts
-from untriad.memory import require
+from untriad.features.schema import Schema
 
 MAX_TILINGS = 4096
 MAX_TILES = 2**16

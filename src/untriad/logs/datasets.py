@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from untriad.errors import InputError, optional
+from untriad._base.errors import InputError, optional
 from untriad.logs.tables import flat_arrays
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from untriad.errors import InputError
-from untriad.logs.log import Flags, Store
+from untriad._base.arrays import Flags
+from untriad._base.errors import InputError
+from untriad.logs.log import Store
 from untriad.logs.rows import Rows
 
 

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad.errors import whole
+from untriad._base.arrays import Flags, Floats
+from untriad._base.errors import whole
 from untriad.features import Schema
 
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 _BLOCK_CELLS = 2**21
 _IN_MEMORY = 2**25  # bytes of one array, past which it moves to a scratch file
 

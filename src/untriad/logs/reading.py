@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from untriad.errors import InputError, whole
+from untriad._base.arrays import Flags
+from untriad._base.errors import InputError, whole
 from untriad.logs.datasets import minari_columns
 from untriad.logs.endings import counted, settle_ends
 from untriad.logs.linking import Marks, link
-from untriad.logs.log import Flags, Log, Store
+from untriad.logs.log import Log, Store
 from untriad.logs.roles import USUAL, find_roles, inverted
 from untriad.logs.rows import Rows
 from untriad.logs.tables import Field, open_table

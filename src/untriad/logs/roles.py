@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from untriad.errors import InputError
+from untriad._base.errors import InputError
 from untriad.logs.tables import Field, Table
 
 Names = str | Sequence[str] | None

@@ -7,7 +7,7 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from untriad.errors import InputError
+from untriad._base.errors import InputError
 from untriad.features import Column, Schema
 from untriad.logs.cells import Cells, absent, flag, long_ids, survey
 from untriad.logs.log import block_rows

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import duckdb
 import numpy as np
 
-from untriad.errors import InputError, optional
+from untriad._base.errors import InputError, optional
 
 MAX_COLUMNS = 4096
 _MEGABYTES = 400

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 
-from untriad.errors import InputError
+from untriad._base.errors import InputError
 from untriad.logs.tables import literal
 
 _FORMATS = {".csv": "csv", ".tsv": "csv, DELIMITER '\t'", ".csv.gz": "csv, COMPRESSION gzip", ".parquet": "parquet"}

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad.archives import read_archive
-from untriad.errors import InputError
+from untriad._base.archives import read_archive
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
+from untriad._base.memory import require
 from untriad.features import Column, FeatureMap, Schema, Tabular, Tiles
 from untriad.features.base import checked
 from untriad.features.labels import label_array, label_at, plain_labels
-from untriad.features.schema import Floats
-from untriad.memory import require
 from untriad.model import storage
 from untriad.model.layout import Layout
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad.archives import MAX_UNPACKED_BYTES
-from untriad.errors import InputError
+from untriad._base.archives import MAX_UNPACKED_BYTES
+from untriad._base.errors import InputError
+from untriad._base.files import replacing
 from untriad.features import RBF, Column, Custom, Fourier, Linear, Schema, Tabular, Tiles
 from untriad.features.labels import Label
-from untriad.files import replacing
 from untriad.model.layout import Layout, Leaf
 
 if TYPE_CHECKING:

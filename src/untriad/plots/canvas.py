@@ -5,8 +5,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from untriad.errors import InputError
-from untriad.files import replacing
+from untriad._base.errors import InputError
+from untriad._base.files import replacing
 
 _FORMATS = (".png", ".svg", ".pdf")
 

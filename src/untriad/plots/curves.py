@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 from numpy.typing import ArrayLike, NDArray
 
-from untriad.errors import InputError
+from untriad._base.errors import InputError
 from untriad.plots.canvas import new_figure, printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.

@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 from untriad.plots.canvas import new_figure, printable, save
 
 if TYPE_CHECKING:
-    from untriad.fitting.result import Estimate
+    from untriad.offline.result import Estimate
 
 _POLICY, _TROUBLE, _LOGGED = "#0072b2", "#d55e00", "#888888"
 _MOST_ACTIONS = 12

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad.errors import InputError
+from untriad._base.arrays import Flags, Floats
+from untriad._base.errors import InputError
 from untriad.features import Schema
 from untriad.features.labels import LabelIndex
 from untriad.logs import Log
-from untriad.logs.log import Flags, Floats
 
 _ROUNDING = 0.011  # as in 0.33, 0.33, 0.33
 

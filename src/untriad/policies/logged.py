@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from untriad._base.arrays import Flags, Floats
 from untriad.features import Tabular
 from untriad.logs import Log
-from untriad.logs.log import Flags, Floats
 from untriad.policies.base import Rule
 
 _NUMBERS = 2**23  # of the states that are remembered

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from untriad.errors import InputError
+from untriad._base.arrays import Flags, Floats
+from untriad._base.errors import InputError
 from untriad.features.labels import LabelIndex
 from untriad.logs import Log
-from untriad.logs.log import Flags, Floats
 from untriad.model import Model, load_model
 from untriad.policies.base import Policy, Rule, action_places, as_chances, check_totals, column_actions
 from untriad.policies.tables import table_rule

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from untriad.errors import InputError
+from untriad._base.arrays import Flags, Floats
+from untriad._base.errors import InputError
 from untriad.features import Tabular
 from untriad.logs import Log, read_columns
-from untriad.logs.log import Flags, Floats
 from untriad.policies.base import Rule, action_places, as_chances, by_position, check_totals, column_actions, shown
 
 Rows = tuple[Any, list[Any], Any]  # states, actions, and probabilities or None

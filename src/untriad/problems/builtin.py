@@ -7,9 +7,9 @@ from types import MappingProxyType
 
 import numpy as np
 
-from untriad.errors import number
+from untriad._base.arrays import Floats
+from untriad._base.errors import number
 from untriad.problems.problem import Problem
-from untriad.problems.tables import Floats
 
 
 def baird_prediction() -> Problem:

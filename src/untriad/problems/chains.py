@@ -3,12 +3,13 @@
 import numpy as np
 from scipy import sparse
 
-from untriad.errors import InputError
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.problems.graphs import closed_classes
 from untriad.problems.linear import Solver
 from untriad.problems.problem import Problem
 from untriad.problems.representation import identity, under
-from untriad.problems.tables import Floats, freeze, policy_table
+from untriad.problems.tables import freeze, policy_table
 
 
 def returns(problem: Problem, policy: Floats, discount: float, solve: Solver) -> Floats:

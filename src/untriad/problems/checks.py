@@ -1,9 +1,10 @@
 """Whether an algorithm has anything to learn on a problem."""
 
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm
-from untriad.errors import InputError
 from untriad.problems.problem import Problem
-from untriad.problems.tables import PAIR, Floats, place
+from untriad.problems.tables import PAIR, place
 from untriad.problems.values import check_ending, discount_of, optimal_values
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from untriad.errors import InputError
+from untriad._base.arrays import Flags, Floats
+from untriad._base.errors import InputError
 from untriad.problems import tables
 from untriad.problems.limits import check_memory, check_size
-from untriad.problems.tables import PAIR, Flags, Floats
+from untriad.problems.tables import PAIR
 
 
 def read_size(transitions: Any) -> tuple[int, int]:

@@ -3,11 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from untriad.errors import InputError, whole
+from untriad._base.arrays import Floats, Matrix
+from untriad._base.errors import InputError, whole
 from untriad.problems.limits import check_memory, check_size, within
 from untriad.problems.problem import Problem
-from untriad.problems.representation import Matrix
-from untriad.problems.tables import Floats
 
 
 def random_problem(

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from untriad.problems.tables import Flags, Floats, Indices, per_entry
+from untriad._base.arrays import Flags, Floats, Indices
+from untriad.problems.tables import per_entry
 
 
 def distances(chain: sparse.csr_array, sources: Flags) -> Floats:

@@ -1,7 +1,7 @@
 """The largest problem that is accepted."""
 
-from untriad.errors import InputError
-from untriad.memory import require
+from untriad._base.errors import InputError
+from untriad._base.memory import require
 
 LIMITS = {
     "states": 10_000_000,

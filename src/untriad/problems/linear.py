@@ -5,9 +5,9 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import bicgstab, lgmres, splu
 
-from untriad.errors import InputError
-from untriad.memory import require
-from untriad.problems.tables import Floats
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
+from untriad._base.memory import require
 
 RESIDUAL = 1e-13  # relative to the largest entry of the solution or the right side
 SMALL = 200  # up to this size a dense factorisation costs less than the calls of an iteration

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from untriad.archives import read_archive
-from untriad.errors import InputError, unknown
-from untriad.memory import require
+from untriad._base.archives import read_archive
+from untriad._base.errors import InputError, unknown
+from untriad._base.memory import require
 from untriad.problems.builtin import BUILT_IN
 from untriad.problems.limits import within
 from untriad.problems.problem import Problem, check_keys

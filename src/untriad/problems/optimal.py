@@ -9,13 +9,13 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from untriad._base.arrays import Floats, Indices, Matrix
 from untriad.problems.chains import LongRun, returns
 from untriad.problems.graphs import distances, sustainable
 from untriad.problems.linear import Solver
 from untriad.problems.problem import Problem
-from untriad.problems.representation import Matrix, under
+from untriad.problems.representation import under
 from untriad.problems.sweeps import sweep
-from untriad.problems.tables import Floats, Indices
 
 TIE = 1e-12  # relative differences below this are rounding; it must exceed the solver's residual
 ACCURACY = 1e-10  # the relative error bound at which a search may stop

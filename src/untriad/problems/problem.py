@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
+from untriad._base.arrays import Flags, Floats, Matrix
+from untriad._base.errors import InputError, number, unknown
 from untriad.algorithms import Algorithm
-from untriad.errors import InputError, number, unknown
 from untriad.problems import dynamics, representation, tables
 from untriad.problems.graphs import reachable
-from untriad.problems.representation import Matrix, under
-from untriad.problems.tables import Flags, Floats
+from untriad.problems.representation import under
 
 T = TypeVar("T")
 

@@ -3,17 +3,16 @@
 Features are kept as a matrix with a row for each state or for each pair, or as None when they are tabular.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from untriad.memory import require
+from untriad._base.arrays import Floats, Matrix
+from untriad._base.memory import require
 from untriad.problems import tables
 from untriad.problems.limits import within
-from untriad.problems.tables import PAIR, Floats
-
-Matrix: TypeAlias = Floats | sparse.csr_array
+from untriad.problems.tables import PAIR
 
 
 def read_features(value: Any, states: int, actions: int) -> Matrix:

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from untriad.compiling import compiled
-from untriad.interrupts import no_lost_interrupts
-from untriad.problems.tables import Floats, Indices
+from untriad._base.arrays import Floats, Indices
+from untriad._base.compiling import compiled
+from untriad._base.interrupts import no_lost_interrupts
 
 
 def sweep(

@@ -7,12 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from untriad.errors import InputError
+from untriad._base.arrays import Flags, Floats
+from untriad._base.errors import InputError
 from untriad.problems.limits import within
-
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
-Indices = NDArray[np.integer[Any]]
 
 ROUNDING = 0.005  # how far from 1 a row of probabilities may sum
 NEGATIVE_ROUNDING = 1e-6  # 1 − p − q can fall just below 0

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from untriad.errors import InputError
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.problems import tables
 from untriad.problems.graphs import reachable
 from untriad.problems.limits import check_size
 from untriad.problems.problem import Problem
-from untriad.problems.tables import Floats
 
 
 def from_gymnasium(env: Any, discount: float | None = 0.99) -> Problem:

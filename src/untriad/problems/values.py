@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm
-from untriad.errors import InputError
 from untriad.problems.chains import LongRun, returns
 from untriad.problems.graphs import reachable
 from untriad.problems.linear import Solver
 from untriad.problems.optimal import backup, best_average, best_discounted, best_total, one_hot
 from untriad.problems.problem import Problem
 from untriad.problems.representation import under
-from untriad.problems.tables import Floats, freeze, policy_table
+from untriad.problems.tables import freeze, policy_table
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, safe files, memory, array types and the status of a run."""

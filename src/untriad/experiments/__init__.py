@@ -1,0 +1,1 @@
+"""Runs on finite problems: `simulate`, `sweep`, `reproduce` and the check of a rule."""

@@ -1,0 +1,118 @@
+"""`check_algorithm`: what every rule must satisfy, built in or your own."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from untriad._base.arrays import Floats
+from untriad.algorithms import Algorithm, Control, Polyak, Transition, Update, make_algorithm
+from untriad.online.learner import Learner
+
+_SIZE, _ROWS = 3, 60
+_DISCOUNT, _STEP, _RIDGE, _RATE = 0.5, 0.05, 0.01, 0.1
+
+
+class ConformanceError(AssertionError):
+    """A rule breaks a promise that the engine or its users rely on."""
+
+
+def check_algorithm(algorithm: Algorithm | type[Algorithm] | str) -> None:
+    """Raise `ConformanceError`, with the cause, unless the rule behaves as every built-in one does."""
+    algorithm = make_algorithm(algorithm)
+    _check_declarations(algorithm)
+    target = algorithm.target and Polyak(_RATE, None, None)
+    fixed = replace(algorithm, step_size=_STEP, ridge=_RIDGE, penalty="ridge", target=target)
+    _check_kernels(fixed)
+    _check_learning(replace(algorithm, step_size="auto", ridge=0.0))
+
+
+def _require(algorithm: Algorithm, holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise ConformanceError(f"{algorithm.name}: {otherwise}")
+
+
+def _check_declarations(algorithm: Algorithm) -> None:
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        drawn = dict(zip(Transition._fields, rng.normal(size=len(Transition._fields)).tolist(), strict=True))
+        given: dict[str, Any] = drawn | {"discount": _DISCOUNT, "rho": 1.0, "ends": False, "rate_step_size": _STEP}
+        t = Transition(**given)
+        result = algorithm.rule(t)
+        _require(algorithm, isinstance(result, Update), "its rule must return `update(...)`.")
+        _require(algorithm, np.isfinite(result).all(), f"its rule gives numbers that are not finite for {t}.")
+        _require(algorithm, result == algorithm.rule(t), "its rule must be pure: it gave two answers to one step.")
+        needs = {"differential": result.reward_rate != 0, "gradient": result.next_x != 0}
+        for flag, needed in needs.items():
+            _require(algorithm, getattr(algorithm, flag) or not needed, f"its rule needs `{flag} = True`.")
+        weighed = result != algorithm.rule(t._replace(rho=2.0))
+        _require(algorithm, weighed or not algorithm.state_values, "it learns state values, but ignores `rho`.")
+        ended = t._replace(discount=0.0, ends=True)
+        blind = algorithm.rule(ended)
+        same = blind == algorithm.rule(ended._replace(next_value=0.0, next_target_value=0.0)) and blind.next_x == 0
+        _require(algorithm, same, "it bootstraps past the end of an episode: multiply what is next by `discount`.")
+
+
+def _check_kernels(algorithm: Algorithm) -> None:
+    rng, actions = np.random.default_rng(0), 2 if algorithm.control else 1
+    x, next_x = rng.normal(size=(_ROWS, _SIZE)) / 2, rng.normal(size=(_ROWS, actions, _SIZE)) / 2
+    rewards, start = rng.normal(size=_ROWS), rng.normal(size=_SIZE)
+    extras: dict[str, Any] = {"terminated": rng.random(_ROWS) < 0.1, "truncated": rng.random(_ROWS) < 0.1}
+    if algorithm.state_values:
+        extras["rho"] = 2 * rng.random(_ROWS)
+    expected = _step_by_step(algorithm, start, x, rewards, next_x, **extras)
+    following = next_x if algorithm.control else next_x[:, 0]
+    ways: dict[str, list[tuple[Any, Any, Any]]] = {
+        "dense rows": [(x, following, slice(None))],
+        "one row at a time": [(x[row], following[row], row) for row in range(_ROWS)],
+        "sparse rows": [(sparse.csr_array(x), sparse.csr_array(next_x.reshape(-1, _SIZE)), slice(None))],
+    }
+    for way, calls in ways.items():
+        learner = Learner(algorithm, _SIZE, _DISCOUNT, initial_weights=start)
+        for here, there, part in calls:
+            learner.update(here, rewards[part], there, **{name: column[part] for name, column in extras.items()})
+        agrees = np.allclose(np.append(learner.weights, learner.reward_rate or 0.0), expected, rtol=1e-9, atol=1e-9)
+        _require(algorithm, agrees, f"compiled, on {way}, its rule gives other weights than it does in Python.")
+
+
+def _step_by_step(algorithm: Algorithm, w: Floats, x: Floats, rewards: Floats, next_x: Floats, **extras: Any) -> Floats:
+    """The weights and reward rate from calling the rule in Python, apart from the engine."""
+    theta, u, rate, target_rate, memories = w, np.zeros_like(w), 0.0, 0.0, (0.0, 0.0)
+    aux_step = _STEP if isinstance(given := getattr(algorithm, "aux_step_size", "same"), str) else given
+    rate_step = _STEP * getattr(algorithm, "rate_ratio", 1.0)
+    for row, (here, choices) in enumerate(zip(x, next_x, strict=True)):
+        values = choices @ theta
+        soft = isinstance(algorithm, Control) and algorithm.soft
+        odds = (
+            np.exp((values - values.max()) / getattr(algorithm, "temperature", 1)) if soft else values == values.max()
+        )
+        there = odds @ choices / odds.sum()
+        discount = 0.0 if extras["terminated"][row] else 1.0 if algorithm.differential else _DISCOUNT
+        ends, rho = (
+            extras["terminated"][row] or extras["truncated"][row],
+            extras["rho"][row] if "rho" in extras else 1.0,
+        )
+        predictions: list[Any] = [here @ w, here @ theta, there @ w, there @ theta, here @ u]
+        facts = [rewards[row], discount, rho, rate, target_rate, *memories, ends, rate_step]
+        change = algorithm.rule(Transition(*predictions, *facts))
+        theta, target_rate = theta + _RATE * (w - theta), target_rate + _RATE * (rate - target_rate)
+        w = w + _STEP * (change.x * here + change.next_x * there - _RIDGE * w)
+        u = u + aux_step * (change.aux * here - change.aux_decay * u)
+        rate, memories = rate + rate_step * change.reward_rate, (change.memory, change.second_memory)
+        if algorithm.target is None:
+            theta, target_rate = w, rate
+    return np.append(w, rate)
+
+
+def _check_learning(algorithm: Algorithm) -> None:
+    """A table for a cycle of three states, of which the first pays 1. Nothing there is random or off-policy."""
+    states = np.arange(150_000) % _SIZE
+    x, next_x = np.eye(_SIZE)[states], np.eye(_SIZE)[(states + 1) % _SIZE]
+    learner = Learner(algorithm, _SIZE, _DISCOUNT)
+    learner.update(x, x[:, 0], next_x[:, None] if algorithm.control else next_x)
+    found, truth = learner.weights, np.array([1, _DISCOUNT**2, _DISCOUNT]) / (1 - _DISCOUNT**3)
+    if algorithm.differential:
+        found, truth = np.append(found - found.mean(), learner.reward_rate or 0.0), np.array([1, -1, 0, 1]) / 3
+    complaint = f"on a cycle of three states it learns {found.round(3)}, where the truth is {truth.round(3)}."
+    _require(algorithm, np.allclose(found, truth, atol=0.02), complaint)

@@ -1,0 +1,169 @@
+"""A problem made ready for one kind of algorithm: what the kernel needs, and what its results are held against."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from untriad._base.arrays import Floats
+from untriad._base.memory import require
+from untriad.algorithms import Algorithm
+from untriad.analysis import WeightedTransitions, from_problem, measures
+from untriad.engine import dense, sparse
+from untriad.engine.batch import Batch, Scales, configure
+from untriad.engine.lanes import LANES
+from untriad.engine.rows import sparse_rows
+from untriad.engine.state import RUN
+from untriad.engine.status import judge, ridge_reason, settings_used
+from untriad.experiments.simulation.results import Run
+from untriad.experiments.simulation.sampling import build_chain
+from untriad.experiments.simulation.scales import analysed_scales, has_automatic, plain_scales
+from untriad.online.learner.learner import BYTES_PER_WEIGHT
+from untriad.problems import Problem, discount_of, true_values, visitation
+from untriad.problems.representation import under
+
+_SLICE = 2**26  # of `step_cost`, for one call of the kernel: about a twentieth of a second
+_BUFFER = 2**20  # floats of recorded weights or predictions that are held at a time
+_TRANSITION_BYTES = 130  # for the exact values, and the tables that steps are drawn from
+_SPARSE_COST = 6  # dense entries that take as long as a sparse one
+
+
+class Finished(NamedTuple):
+    """A batch at its end. Every array has a row for each run."""
+
+    batch: Batch
+    estimates: Floats  # the weights, then the reward rate
+    values: Floats
+    statuses: list[str]
+    curves: dict[str, Floats]  # each measure at each stop
+
+
+class Experiment:
+    def __init__(self, problem: Problem, algorithm: Algorithm) -> None:
+        problem.check(algorithm)
+        self.problem, self.algorithm = problem, algorithm
+        self.discount = 1.0 if algorithm.differential else discount_of(problem)
+        self.features = problem.feature_matrix(algorithm)
+        needed = _TRANSITION_BYTES * problem.transitions.nnz + BYTES_PER_WEIGHT * self.features.shape[1]
+        require(needed, "Simulating this problem")
+        self.initial = problem.initial(algorithm)
+        self.truth = true_values(problem, algorithm)
+        visits = visitation(problem)
+        self.shares = visits.sum(axis=1) if algorithm.state_values else visits.ravel()
+        self.chain = build_chain(problem, algorithm)
+
+        same = algorithm.control or algorithm.state_values
+        next_features = self.features if same else under(problem.policy_for(algorithm), self.features)
+        size = len(self.initial)
+        widths = [_entries(matrix) / matrix.shape[0] for matrix in (self.features, next_features)]
+        self.store = sparse if _SPARSE_COST * sum(widths) < 2 * size else dense
+        self.rows = self._rows(self.features)
+        self.next_rows = self.rows if same else self._rows(next_features)
+        self.step_cost = 16 + (self.chain.n_next + 2) * int(min(size, _SPARSE_COST * max(widths)) + LANES)
+        self._plain_scales = plain_scales(problem, algorithm)
+        self._analysed: dict[Algorithm, Scales] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Experiment, (self.problem, self.algorithm)
+
+    def _rows(self, matrix: Any) -> Any:
+        if self.store is sparse:
+            return sparse.table(sparse_rows("features", csr_array(matrix), np.zeros(matrix.shape[1])), matrix.shape[1])
+        return dense.table(matrix.toarray() if issparse(matrix) else matrix)
+
+    def scales(self, algorithm: Algorithm) -> Scales:
+        if not has_automatic(algorithm):
+            return self._plain_scales
+        with self._lock:
+            if algorithm not in self._analysed:
+                self._analysed[algorithm] = analysed_scales(self._plain_scales, self._transitions, algorithm)
+            return self._analysed[algorithm]
+
+    @cached_property
+    def _transitions(self) -> WeightedTransitions:
+        return from_problem(self.problem, self.algorithm)
+
+    def compile(self) -> None:
+        self.run([self.algorithm], [0], np.zeros(1, np.int64), lambda steps: None)
+
+    def run(
+        self,
+        algorithms: Sequence[Algorithm],
+        seeds: Sequence[int],
+        stops: np.ndarray,
+        report: Callable[[int], None],
+        names: Sequence[str] = ("error",),
+    ) -> Finished:
+        """One run for each algorithm and seed, with the measures `names` at each of `stops`.
+
+        `report` hears of the steps done, many times a second, and may raise to end the runs.
+        """
+        records = {each: configure(each, self.discount, self.initial, self.scales(each)) for each in set(algorithms)}
+        batch = Batch(
+            self.algorithm,
+            np.frombuffer(bytearray().join(records[each].tobytes() for each in algorithms), RUN),
+            seeds,
+            self.initial,
+            self.store,
+        )
+        count, size = len(seeds), len(self.initial)
+        stride = max(_SLICE // (count * self.step_cost), 1)
+        most = max(_BUFFER // (count * max(size, len(self.shares))), 1)
+        curves = {name: np.empty((count, len(stops))) for name in names}
+        done = recorded = 0
+        while recorded < len(stops):
+            reach = stops[-1] if batch.runs["stopped"].all() else done + stride
+            due = stops[recorded : min(np.searchsorted(stops, reach, side="right"), recorded + most)]
+            out = np.empty((count, len(due), size + 1))
+            batch.advance(self.chain, self.rows, self.next_rows, due if len(due) else np.array([reach]), out)
+            if len(due):
+                blown = batch.runs["stopped"][:, None] & (batch.runs["steps"][:, None] < due)
+                for name, curve in curves.items():
+                    part = curve[:, recorded : recorded + len(due)]
+                    part[:] = self.measure(name, out.reshape(-1, size + 1)).reshape(count, -1)
+                    part[blown] = np.nan if name == "policy_value" else np.inf  # a run that blew up has no policy
+                reach = due[-1]
+            report(count * int(reach - done))
+            done, recorded = reach, recorded + len(due)
+        estimates = out[:, -1]
+        values = measures.values(self.problem, self.algorithm, estimates)
+        statuses = judge(batch, estimates, self.features, self.shares, [self.scales(each).goal for each in algorithms])
+        return Finished(batch, estimates, values, statuses, curves)
+
+    def measure(self, name: str, estimates: Floats) -> Floats:
+        return measures.measure(name, self.problem, self.algorithm, estimates)
+
+    def check_measure(self, name: str) -> None:
+        """Refuse a measure that this algorithm does not have, before anything runs."""
+        self.measure(name, np.append(self.initial, 0.0)[None])
+
+    def errors(self, estimates: Floats) -> Floats:
+        return measures.errors(self.problem, self.algorithm, estimates)
+
+    def listed(self, finished: Finished, seeds: Sequence[int]) -> list[Run]:
+        """The runs of this experiment's own algorithm, one by one."""
+        batch, estimates, values, statuses, _ = finished
+        errors, reason = self.errors(estimates), self.scales(self.algorithm).ridge_reason
+        return [
+            Run(
+                seed=seed,
+                weights=estimates[index, :-1].copy(),
+                reward_rate=float(estimates[index, -1]) if self.algorithm.differential else None,
+                value=float(values[index]),
+                error=float(errors[index]),
+                ridge=float(batch.runs["ridge"][index]),
+                ridge_reason=ridge_reason(batch, index, reason),
+                status=statuses[index],
+                steps=int(batch.runs["steps"][index]),
+                settings=settings_used(batch, index),
+            )
+            for index, seed in enumerate(seeds)
+        ]
+
+
+def _entries(matrix: Any) -> int:
+    return int(matrix.nnz if issparse(matrix) else np.count_nonzero(matrix))

@@ -1,0 +1,72 @@
+"""What a problem tells the automatic settings before the first step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from untriad.algorithms import AUTO, Algorithm, Polyak
+from untriad.analysis import WeightedTransitions, stability
+from untriad.analysis.forms import Unanalysable, form_of, weighted_shares
+from untriad.analysis.ridge import choose_ridge
+from untriad.engine.batch import Scales
+from untriad.experiments.simulation.sampling import importance_ratios
+from untriad.problems import Problem, discount_of, visitation
+
+_LONGEST_HORIZON = 1e6
+
+
+def plain_scales(problem: Problem, algorithm: Algorithm) -> Scales:
+    """The sizes of the features and rewards, and the horizon of the episodes."""
+    features, visits = problem.feature_matrix(algorithm), visitation(problem)
+    squares = np.asarray((features * features).sum(axis=1)).reshape(problem.n_states, -1) * ~problem.terminal[:, None]
+    sizes = squares * np.maximum(importance_ratios(problem, algorithm), 1)
+    ending = 0.0 if algorithm.differential else float(visits.ravel() @ (problem.transitions @ problem.terminal))
+    return Scales(
+        mean_size=float((visits * sizes).sum()),
+        peak_size=float(sizes.max()),
+        peak_reward=float(np.abs(problem.outcome_rewards).max()),
+        # The policy's episodes may be much longer than the behavior's.
+        horizon=1 / max(1 - discount_of(problem), ending / 4) if ending > 0 else None,
+    )
+
+
+def has_automatic(algorithm: Algorithm) -> bool:
+    rate = algorithm.target.rate if isinstance(algorithm.target, Polyak) else None
+    return AUTO in (algorithm.ridge, algorithm.step_size, rate)
+
+
+def analysed_scales(scales: Scales, transitions: WeightedTransitions, algorithm: Algorithm) -> Scales:
+    """`scales`, with the automatic ridge and the speed of the slowest direction.
+
+    What cannot be analysed is left as in a stream: plain steps, and a ridge that rises if the run calls for it.
+    """
+    try:
+        if form_of(transitions, algorithm).emphatic:  # the emphasis multiplies every step
+            emphasis = float(weighted_shares(transitions, algorithm).sum())
+            scales = replace(scales, mean_size=emphasis * scales.mean_size, peak_size=emphasis * scales.peak_size)
+        return _analysed(scales, transitions, algorithm)
+    except Unanalysable:
+        return scales
+
+
+def _analysed(scales: Scales, transitions: WeightedTransitions, algorithm: Algorithm) -> Scales:
+    ridge, form = algorithm.ridge, form_of(transitions, algorithm)
+    if ridge == AUTO:
+        choice = choose_ridge(transitions, algorithm)
+        ridge, scales = choice.ridge, replace(scales, ridge=choice.ridge, ridge_reason=choice.reason)
+    unpaced = algorithm.gradient and not form.paper  # their steps do not rest on the rates
+    if algorithm.penalty != "ridge" or (unpaced and algorithm.control):
+        return scales
+    judged = stability(transitions, algorithm, ridge)
+    if judged.dense and judged.stable and judged.fixed_point is not None:
+        scales = replace(scales, goal=judged.fixed_point.estimate)
+    rates = None if unpaced else judged.rates
+    if rates is None or rates.target <= 0:
+        return scales
+    horizon = min(2 / rates.target, _LONGEST_HORIZON)  # twice, as control passes through other policies on its way
+    if transitions.one_hot:  # a table's slowest cell is its rarest, which should not set the pace
+        return replace(scales, horizon=horizon)
+    # With a reward rate, `rates.weights` mixes in a speed that does not scale with the features.
+    usable = rates.weights > 0 and not algorithm.differential
+    slowest = min(rates.weights, rates.features) if usable else rates.features * min(rates.target, 1)
+    return replace(scales, horizon=horizon, spread=2 * (scales.mean_size + ridge) / slowest / horizon)

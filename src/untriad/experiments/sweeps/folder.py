@@ -1,0 +1,165 @@
+"""A sweep's folder: who may write to it, which sweep it holds, and its Parquet files."""
+
+import glob
+import json
+import math
+import numbers
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from untriad._base.errors import InputError
+from untriad._base.files import replacing
+from untriad.algorithms import Decay
+from untriad.experiments.sweeps.grids import flat, label, spelled
+from untriad.experiments.sweeps.plan import STATUSES, Columns, Plan
+from untriad.logs.tables import connect, literal
+from untriad.logs.writing import copy_to
+
+FORMAT = 1
+RESULTS, CURVES, FIGURES = "results.parquet", "curves", ("curves.png", "sensitivity.png", "divergence.png")
+_PARTS, _MANIFEST = "parts", "sweep.json"
+_QUICKLY = "parquet, COMPRESSION snappy, DICTIONARY_SIZE_LIMIT 0"
+_ELSEWHERE = "Nothing was changed: give another folder, or move this one away."
+_WORDS = {"auto": math.nan, "same": math.nan, None: math.nan, "none": math.inf}
+
+
+class Folder:
+    """A chunk is finished once its file is in parts/. These are joined into results.parquet at the end."""
+
+    def __init__(self, path: Path, plan: Plan, connection: duckdb.DuckDBPyConnection) -> None:
+        self.path, self.plan, self.connection = path, plan, connection
+
+    def finished(self) -> set[int]:
+        """The first run of each finished chunk."""
+        if (self.path / RESULTS).exists():
+            return {first for first, _, _ in self.plan.spans()}
+        return {int(file.stem) for file in (self.path / _PARTS).glob("[0-9]" * 8 + ".parquet")}
+
+    def add(self, runs: Columns, curves: Columns) -> None:
+        measures = self.plan.spec.measures
+        ends = [*measures, *(f"mean_{name}" for name in measures)]
+        for folder, columns, names in ((CURVES, curves, measures), (_PARTS, runs, ends)):
+            # Every file has every measure, in the same order.
+            filled = ", ".join(name if name in columns else f"NULL::DOUBLE AS {name}" for name in names)
+            others = ", ".join(name for name in columns if name not in names)
+            self.connection.register("chunk", columns)
+            self._write(f"SELECT {others}, {filled} FROM chunk", f"{folder}/{runs['run'][0]:08}.parquet", _QUICKLY)
+
+    def finish(self) -> None:
+        if not (self.path / RESULTS).exists():
+            self.connection.execute("SET threads = 1; SET memory_limit = '100MB'")  # a larger sort spills to disk
+            parts = parquet(self.path, f"{_PARTS}/[0-9]*.parquet")
+            taken = {"problem", "algorithm", "setting", "steps", *self.connection.sql(f"FROM {parts}").columns}
+            self._write(
+                f"""SELECT run, {self._settings(taken)}, seed, {list(STATUSES)}[status + 1] AS status,
+                parts.* EXCLUDE (run, number, seed, status) REPLACE (nullif(final_target_rate, 0) AS final_target_rate)
+                FROM {parts} AS parts JOIN settings USING (number) ORDER BY run""",
+                RESULTS,
+                "parquet, ROW_GROUP_SIZE 16384",
+            )
+        shutil.rmtree(self.path / _PARTS, ignore_errors=True)
+
+    def _settings(self, taken: set[str]) -> str:
+        """Define the table `settings`, and return the SQL for its columns."""
+        settings = self.plan.settings
+        options = [{"no_target": False} | flat(each.algorithm) for each in settings]
+        columns: dict[str, list[Any]] = {
+            "problem": [each.problem for each in settings],
+            "algorithm": [each.algorithm.name for each in settings],
+            "setting": [label(each.algorithm) for each in settings],
+            "steps": [each.steps for each in settings],
+        }
+        usual = ("step_size", "ridge", "target_rate")
+        for name in dict.fromkeys([*usual, *(name for each in options for name in each)]):
+            columns[f"option_{name}" if name.lower() in taken else name] = [each.get(name) for each in options]
+        arrays, selected = {"number": np.arange(len(settings))}, []
+        for index, (name, values) in enumerate(columns.items()):
+            array = arrays[f"c{index}"] = np.array(values) if name in taken else _column(values)
+            sql = {"U": "nullif({}::VARCHAR, '')", "f": "nullif({}, 'nan')"}.get(array.dtype.kind, "{}")
+            selected.append(f'{sql.format(f"c{index}")} AS "{name}"')
+        self.connection.register("settings", arrays)
+        return ", ".join(selected)
+
+    def _write(self, query: str, name: str, form: str) -> None:
+        with replacing(self.path / name) as scratch:
+            copy_to(self.connection, query, scratch, form)
+
+
+def _column(values: list[Any]) -> np.ndarray:
+    """Numbers where the option is one: a decay gives its start, and what is automatic or absent is missing."""
+    if all(isinstance(value, bool) for value in values):
+        return np.array(values)
+    plain = [value.start if isinstance(value, Decay) else _WORDS.get(value, value) for value in values]
+    if all(isinstance(value, numbers.Real) for value in plain):
+        return np.array(plain, float)
+    return np.array(["" if value is None else spelled(value) for value in values])
+
+
+def parquet(folder: Path, pattern: str) -> str:
+    return f"read_parquet({literal(f'{glob.escape(str(folder.absolute()))}/{pattern}')}, hive_partitioning = false)"
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    try:
+        with connect() as connection:
+            yield connection
+    except (duckdb.IOException, duckdb.InvalidInputException) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"A file in {path} is damaged or missing. {cause}") from None
+
+
+@contextmanager
+def open_folder(path: Path, plan: Plan) -> Iterator[Folder]:
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            # SQLite's lock works on every system, and ends with its process however that ends.
+            lock = stack.enter_context(closing(sqlite3.connect(path.absolute() / ".lock", timeout=0.2)))
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            _claim(path, plan)
+            for name in (_PARTS, CURVES):
+                for scratch in (path / name).glob(".*.partial.parquet"):
+                    scratch.unlink()
+        except (OSError, sqlite3.Error) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise InputError(f"Another sweep is running in {path}. Wait for it, or give another folder.") from None
+            raise InputError(f"Cannot use the folder {path}: {getattr(error, 'strerror', error)}.") from None
+        yield Folder(path, plan, stack.enter_context(reading(path)))
+
+
+def _claim(path: Path, plan: Plan) -> None:
+    """Make the folder this sweep's, or check that it is."""
+    manifest, identity = path / _MANIFEST, plan.identity()
+    held = [name for name in (RESULTS, CURVES, _PARTS, *FIGURES) if (path / name).exists()]
+    if manifest.exists():
+        changed = _changes(manifest, identity)
+        if changed and held:
+            raise InputError(f"{path} holds a different sweep: the {changed} have changed. {_ELSEWHERE}")
+        if not changed:
+            return
+    elif held:
+        raise InputError(f"{path} already holds {held[0]}, but no {_MANIFEST} to say whose. {_ELSEWHERE}")
+    with replacing(manifest) as scratch:
+        scratch.write_text(json.dumps({"format": FORMAT, "runs": plan.runs, **identity}, indent=2) + "\n")
+
+
+def _changes(manifest: Path, identity: dict[str, str]) -> str:
+    try:
+        found = json.loads(manifest.read_bytes())
+        version = found["format"]
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"{manifest} is damaged, or is not a sweep's. {_ELSEWHERE}") from None
+    if version != FORMAT:
+        raise InputError(f"{manifest} has format {version!r}, and this untriad writes format {FORMAT}. {_ELSEWHERE}")
+    changed = [name for name, digest in identity.items() if found.get(name) != digest]
+    # The seeds' groups and the chunks change along with the rest, so they are named only on their own.
+    causes = [name for name in changed if name in ("problems", "rules", "settings", "measures")]
+    return " and ".join(causes or changed[:1])

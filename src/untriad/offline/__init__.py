@@ -1,0 +1,1 @@
+"""Answers from a log: `evaluate` and `learn`."""

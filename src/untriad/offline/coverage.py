@@ -1,0 +1,103 @@
+"""Which of a policy's decisions the log supports, weighted by where the policy goes.
+
+In a table an action is supported in a state if the log took it there. With other features it is supported if the log
+took it in one of the nearest states.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from untriad._base.arrays import Flags, Floats
+from untriad.offline.parts import Part
+from untriad.offline.pieces import Points
+
+_QUERIES = 600  # decisions whose neighbours are looked up
+_REFERENCES = 12_000  # rows among which they are sought
+_AT_ONCE = 12  # queries, whose distances then stay in the processor's cache
+_NEIGHBOURS = 10  # for each action, at least: one that is taken evenly is then missed once in e¹⁰
+
+
+class Coverage:
+    def __init__(self, part: Part, seed: int) -> None:
+        self._part, self._random = part, np.random.default_rng(seed)
+        self._open: tuple[Points, Floats, Floats] | None = None
+        self._decisions, self._unsupported = np.zeros(part.shape[1]), np.zeros(part.shape[1])
+        self._starts = 0.0 if part.task.average else 1 / max(part.source.log.n_episodes * part.source.share, 1)
+        # Weighted draws with replacement, kept up as the pieces pass.
+        self._states = np.zeros((_QUERIES, len(part.source.log.schema.columns)))
+        self._policies = np.zeros((_QUERIES, part.shape[1]))
+
+    def add(self, points: Points, policy: Floats, arrivals: np.ndarray) -> None:
+        if self._open is not None and self._open[0] is points:
+            self._open[2][:] += arrivals
+        else:
+            self._close()
+            self._open = (points, policy, arrivals + self._starts * points.starts)
+
+    def _close(self) -> None:
+        if self._open is None:
+            return
+        (points, policy, visits), self._open = self._open, None
+        visits = np.maximum(visits, 0)  # features that extrapolate give some rows a negative weight
+        self._decisions += visits @ policy
+        if self._part.source.tabular:
+            self._unsupported += visits @ (policy * (points.features[:, :-1] @ self._part.mean[:-1] == 0))
+        elif (total := visits.sum()) > 0:
+            slots = self._random.random(_QUERIES) * self._decisions.sum() <= total
+            drawn = self._random.choice(len(visits), slots.sum(), p=visits / total)
+            self._states[slots], self._policies[slots] = points.states[drawn], policy[drawn]
+
+    def shares(self) -> tuple[Floats, Floats]:
+        """Of all decisions, those that fall on each action, and the unsupported among them."""
+        self._close()
+        total = self._decisions.sum() or 1.0
+        decisions = self._decisions / total
+        if self._part.source.tabular:
+            return decisions, self._unsupported / total
+        unsupported = (self._policies * ~self._supported()).mean(axis=0)
+        return decisions, np.where(self._part.mean[-1] > 0, np.minimum(unsupported, decisions), decisions)
+
+    def _supported(self) -> Flags:
+        states, actions, rates = self._references()
+        count = self._part.shape[1]
+        numeric = np.array([column.labels is None for column in self._part.source.log.schema.columns])
+        centre, scale = states[:, numeric].mean(axis=0), states[:, numeric].std(axis=0)
+        theirs, mine = ((each[:, numeric] - centre) / np.where(scale > 0, scale, 1) for each in (states, self._states))
+        lengths = np.einsum("ij,ij->i", theirs, theirs)
+        # Rare actions were sampled more densely. The radius comes from rows that are thinned to one rate.
+        even = np.flatnonzero(self._random.random(len(states)) * rates[actions] <= rates.min())
+        nearest = min(max(_NEIGHBOURS * count, math.isqrt(len(even))), len(even)) - 1
+        logged, firsts = np.unique(actions, return_index=True)
+        mine, theirs = np.column_stack([-2 * mine, np.ones(_QUERIES)]), np.vstack([theirs.T, lengths])
+        result = np.zeros((_QUERIES, count), bool)
+        for rows in np.array_split(np.arange(_QUERIES), _QUERIES // _AT_ONCE):
+            distances = mine[rows] @ theirs
+            for column in np.flatnonzero(~numeric):
+                distances += 2 * (self._states[rows, column, None] != states[:, column])
+            closest = np.minimum.reduceat(distances, firsts, axis=1) - 1e-9
+            for row, each, least in zip(rows, distances, closest, strict=True):
+                thinned = each if len(even) == len(each) else each.take(even)
+                # Counting is much quicker than finding the radius, and mostly shows that every action is within it.
+                within = np.count_nonzero(thinned < least.max()) <= nearest
+                result[row, logged] = within or least <= np.partition(thinned, nearest)[nearest]
+        return result
+
+    def _references(self) -> tuple[Floats, np.ndarray, Floats]:
+        """Logged states and their actions, sorted by action, and the rate at which each action's rows were drawn."""
+        counts = np.maximum(self._part.mean[-1], 1)
+        rates = np.minimum(_REFERENCES * np.maximum(1 / self._part.n_rows, 1 / (len(counts) * counts)), 1)
+        states, actions = [], []
+        rows: Iterator[tuple[Floats, np.ndarray, np.ndarray]]
+        if self._part.source.held:
+            rows = ((piece.points.states, piece.at, piece.actions) for piece in self._part.pieces())
+        else:  # the part is then the whole log, and its pieces would cost a pass of features
+            log = self._part.source.log
+            rows = ((each.states, np.arange(len(each.states)), each.actions) for each in log.chunks())
+        for known, at, taken in rows:
+            drawn = self._random.random(len(at)) < rates[taken]
+            states.append(known[at[drawn]])
+            actions.append(taken[drawn])
+        order = np.argsort(np.concatenate(actions), kind="stable")
+        return np.concatenate(states)[order], np.concatenate(actions)[order], rates

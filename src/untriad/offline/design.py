@@ -1,0 +1,73 @@
+"""A log as the feature vectors of `seam`, for a solver that takes steps."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from untriad._base.arrays import Floats
+from untriad.offline.batch import Fit, candidates
+from untriad.offline.pieces import Source
+from untriad.offline.regression import Penalties
+from untriad.offline.seam import Solution, Steps
+
+_ENTRIES = 2**21  # of the next features, in one chunk
+
+
+class LogDesign:
+    """All of `source`, with the settings of `pilot`, a fit to some or all of it."""
+
+    def __init__(self, source: Source, pilot: Fit) -> None:
+        self._source, self._pilot = source, pilot
+        self.n_rows, self.n_actions, self.constant = source.log.n_rows, source.n_actions, source.features.size
+        self.n_features = self.constant + 1 + self.constant * self.n_actions
+        blocks = Penalties.of(source.sizes, pilot.shrinkage, 0.0)
+        self.penalty = np.concatenate([blocks.shared, [0.0], np.tile(blocks.deviation, self.n_actions)]) / self.n_rows
+        self.ridge_scales = (np.arange(self.n_features) != self.constant).astype(float)
+        # Of the ways to split the pilot's weights between the blocks, the fixed point has the least penalised.
+        blocks = Penalties.of(source.sizes, pilot.shrinkage, pilot.ridge * pilot.part.n_rows)
+        own = pilot.weights[:-1]
+        shared = blocks.deviation * own.sum(axis=1) / (blocks.shared + self.n_actions * blocks.deviation)
+        self.initial_weights = np.concatenate([shared, pilot.weights[-1, :1], (own - shared[:, None]).T.ravel()])
+        self.initial_rate = pilot.value if source.task.average else 0.0
+
+    def __iter__(self) -> Iterator[Steps]:
+        actions = self.n_actions
+        stride = max(_ENTRIES // (2 * actions * self._source.entries), 1)
+        for piece in self._source.pieces():
+            points = piece.points
+            features = sparse.csr_array(points.features)
+            allowed = candidates(self._pilot.part, points) if points.policy is None else None
+            for start in range(0, len(piece.at), stride):
+                rows = slice(start, start + stride)
+                to = piece.to[rows]
+                if points.policy is None:
+                    following = self._pairs(features[np.repeat(to, actions)], np.tile(np.arange(actions), len(to)))
+                else:
+                    following = self._mixed(features[to], sparse.csr_array(points.policy[to]))
+                yield Steps(
+                    self._pairs(features[piece.at[rows]], piece.actions[rows]),
+                    piece.rewards[rows],
+                    following,
+                    ~piece.going[rows],
+                    None if allowed is None else allowed[to],
+                )
+
+    def _pairs(self, features: sparse.csr_array, actions: np.ndarray) -> sparse.csr_array:
+        count = len(actions)
+        return self._mixed(features, sparse.csr_array((np.ones(count), actions, np.arange(count + 1))))
+
+    def _mixed(self, features: sparse.csr_array, policy: sparse.csr_array) -> sparse.csr_array:
+        """Each row of features, then a copy in the block of each action, scaled by its probability."""
+        size, count = self.constant, features.shape[0]
+        copies = features[:, :size][np.repeat(np.arange(count), np.diff(policy.indptr))]
+        lengths = np.diff(copies.indptr)
+        entries = copies.data * np.repeat(policy.data, lengths)
+        columns = copies.indices + np.repeat(policy.indices * size, lengths)
+        blocks = sparse.csr_array((entries, columns, copies.indptr[policy.indptr]), (count, size * self.n_actions))
+        return sparse.csr_array(sparse.hstack([features, blocks], format="csr"))
+
+    def table(self, solution: Solution) -> Floats:
+        """The weights as `regression` lays them out."""
+        shared, own = np.split(solution.weights, [self.constant + 1])
+        return shared[:, None] + np.vstack([own.reshape(self.n_actions, -1).T, np.zeros(self.n_actions)])

@@ -1,0 +1,46 @@
+"""`evaluate`."""
+
+from typing import Any
+
+from untriad.algorithms import Algorithm
+from untriad.algorithms.schedules import AUTO, Auto
+from untriad.logs import read_log
+from untriad.offline.parts import given
+from untriad.offline.result import Estimate
+from untriad.offline.seam import Progress
+from untriad.offline.settings import checked
+from untriad.offline.study import Study
+from untriad.offline.valuing import value_of
+from untriad.policies import read_policy
+
+
+def evaluate(
+    log: Any,
+    policy: Any,
+    *,
+    discount: float | None = None,
+    average_reward: bool = False,
+    features: Any = AUTO,
+    solver: str = AUTO,
+    algorithm: Algorithm | str | None = None,
+    ridge: float | Auto = AUTO,
+    shrinkage: float | Auto = AUTO,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Estimate:
+    """What `policy` would earn, with a 95% interval and how much of it the log covers.
+
+    `log` is anything that `read_log` takes. `policy` is "uniform", "logged", a model, a table or a function of states.
+    Give a `discount` from 0 to 1, or `average_reward=True`. `features` is a kind, a function or a transformer.
+    `algorithm` is a `QEvaluation` or a `DifferentialQEvaluation`. `shrinkage` is in observations.
+    """
+    settings = checked(False, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
+    log = read_log(log)
+    chosen = read_policy(policy, log)
+    study = Study(log, chosen, features, settings, progress)
+    found, fit, reason = value_of(study.pilot, given, settings, study.logged)
+    status = fit.status
+    if study.solver == "stream":
+        _, value, status = study.streamed(fit)
+        found = found.moved(value)
+    return study.estimate(found, fit, reason, status, chosen.name)

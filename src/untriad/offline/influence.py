@@ -1,0 +1,112 @@
+"""How far a fitted value may be from the truth, from each row's influence on it. docs/estimates.md has the reasons.
+
+A row moves the value by its importance ω times its temporal-difference error δ.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from untriad._base.arrays import Floats
+from untriad.offline.batch import Fit
+from untriad.offline.coverage import Coverage
+from untriad.offline.moments import blocks, rows_of
+
+_REPLICATES = 200
+_DOUBT = 2.0  # times the errors' kurtosis: the rows that the pooled variance counts for
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    value: float
+    low: float  # of the 95% interval for sampling error alone
+    high: float
+    variance: float  # the part that the errors themselves show
+    errors: Floats  # of the value, under resampling
+    decisions: Floats  # A: the policy's shares of the actions
+    unsupported: Floats  # A: the parts of those that the log does not support
+
+    @property
+    def uncovered(self) -> float:
+        return min(float(self.unsupported.sum()), 1.0)
+
+
+def assess(fit: Fit, seed: int) -> Assessment:
+    """One pass over the fit's rows."""
+    part, task, value = fit.part, fit.part.task, fit.value
+    coverage, totals = Coverage(part, seed), _Totals(part.source.n_groups)
+    n_starts, known = 0.0, None
+    for piece in part.pieces():
+        points = piece.points
+        if known is not points:
+            known, policy = points, fit.choice(points)
+            q_values, weights = points.features @ fit.weights, points.features @ fit.importance
+            values = np.einsum("sa,sa->s", q_values, policy)
+            leverages = np.zeros(q_values.shape)
+            for action, column in enumerate(leverages.T):
+                rows = np.arange(len(column)) if part.source.countable else piece.at[piece.actions == action]
+                for block in blocks(len(rows), points.features):
+                    some = rows_of(points.features, rows[block])
+                    column[rows[block]] = np.minimum(fit.regression.leverage(some, action), 1)
+            if not task.average:
+                n_starts += points.starts.sum()
+                totals.starts += points.starts @ (values - value) ** 2
+        pairs = piece.at.astype(np.intp) * part.shape[1] + piece.actions
+        errors = piece.rewards + task.discount * piece.going * values.take(piece.to) - q_values.take(pairs)
+        omega = weights.take(pairs)
+        totals.add(piece.group, omega, errors - value * task.average, leverages.take(pairs))
+        coverage.add(points, policy, np.bincount(piece.to, task.discount * piece.going * omega, len(values)))
+    totals.starts /= max(n_starts * (n_starts - 1), 1)
+    low, high, variance, errors = totals.interval(task.spread, seed)
+    return Assessment(value, value + low, value + high, variance, errors, *coverage.shares())
+
+
+class _Totals:
+    def __init__(self, groups: int) -> None:
+        self.rows, self.moves = np.zeros(groups), np.zeros(groups)
+        self.omega, self.delta = np.zeros(3), np.zeros(3)  # sums of the second, third and fourth powers
+        self.skew = self.hidden = self.freedom = 0.0
+        self.starts = 0.0  # the variance that comes from which start states were drawn
+
+    def add(self, group: np.ndarray, omega: Floats, delta: Floats, leverage: Floats) -> None:
+        moves = omega * delta
+        self.rows += np.bincount(group, minlength=len(self.rows))
+        self.moves += np.bincount(group, moves, len(self.rows))
+        self.omega += _powers(omega)
+        self.delta += _powers(delta)
+        self.skew += float((moves * moves) @ moves)
+        self.hidden += float((omega * omega) @ leverage)
+        self.freedom += len(leverage) - leverage.sum()
+
+    def interval(self, spread: float, seed: int) -> tuple[float, float, float, Floats]:
+        """The ends about the value, the variance shown, and resampled errors."""
+        moves, rows = self.moves[self.rows > 0], self.rows.sum()
+        if len(moves) < 2:
+            return -np.inf, np.inf, np.inf, np.zeros(0)
+        noise = (self.delta[0] + spread**2) / (self.freedom + 1)
+        # A fit hides the noise of the rows that it leans on: an action seen once has no error at all.
+        plain = len(moves) * moves.var(ddof=1)
+        seen = plain + noise * self.hidden
+        shown = plain + self.delta[0] / (self.freedom + 1) * self.hidden  # 0 where the log is without noise
+        # A few heavy rows may happen to hold no rare reward. The less they say, the more the whole log's noise counts.
+        doubt = _DOUBT * rows * _ratio(self.delta[2], self.delta[0] ** 2)
+        pooled = _ratio(doubt, doubt + _ratio(self.omega[0] ** 2, self.omega[2]))
+        variance = seen + pooled * max(noise * self.omega[0] - seen, 0.0) + self.starts
+        skew = (1 - pooled) * self.skew + pooled * self.omega[1] * self.delta[1] / rows
+        reach = float(stdtrit(len(moves) - 1, 0.975))
+        half = reach * np.sqrt(variance)
+        shift = np.clip(reach**2 * _ratio(skew, 2 * variance), -half, half)  # Wilson's, for a count of clicks
+        skewed = np.hypot(half, shift)
+        draws = (moves - moves.mean())[np.random.default_rng(seed).integers(len(moves), size=(_REPLICATES, len(moves)))]
+        errors = draws.sum(axis=1) * np.sqrt(_ratio(variance, len(moves) * moves.var()))
+        return float(min(-half, shift - skewed)), float(max(half, shift + skewed)), float(shown), errors
+
+
+def _powers(values: Floats) -> Floats:
+    squares = values * values
+    return np.array([squares.sum(), squares @ values, squares @ squares])
+
+
+def _ratio(above: float, below: float) -> float:
+    return float(above / below) if below > 0 else 0.0

@@ -1,0 +1,201 @@
+"""A log as rows that refer to points: states with their features, allowed actions and policy.
+
+Countable states share one set of points, so that features and policy are worked out once for each.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad._base.arrays import Flags, Floats, Matrix
+from untriad.features import FeatureMap
+from untriad.logs import Chunk, Log
+from untriad.offline.numbering import Numbering
+from untriad.offline.task import Task
+from untriad.policies import Policy
+
+Numbers = NDArray[np.int32]
+
+_GROUPS = 4093  # a prime, so that no cycle in the episodes lines up with the groups
+_FEWEST_EPISODES = 10  # with fewer, blocks of rows stand in for them
+_BLOCKS = 100
+_THIN = 12  # entries in a sparse row, up to which the factors of Σφφᵀ stay sparse too
+_FEW_FEATURES = 100
+_CHUNK_BYTES = 2**25
+_COUNTED_ROWS = 2**17  # in a chunk of countable states
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    states: Floats  # m×k, encoded
+    features: Matrix  # m×(p + 1): φ(s), then 1
+    allowed: Flags | None  # m×A
+    policy: Floats | None  # m×A; None in control
+    starts: Floats  # m: the episodes that begin here
+
+    @cached_property
+    def turned(self) -> Matrix:
+        """SciPy takes longer to transpose a small matrix than to multiply by it."""
+        return self.features.T
+
+    @cached_property
+    def begun(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self.starts > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    points: Points
+    at: Numbers
+    actions: Numbers
+    rewards: Floats
+    to: Numbers  # `at`, where the episode ends
+    going: Flags
+    first: Flags
+    group: NDArray[np.int16]  # groups are nearly independent: sets of episodes, or blocks of a long one
+
+    def only(self, kept: Flags) -> "Piece":
+        rows = np.flatnonzero(kept)
+        return Piece(self.points, *(getattr(self, each.name).take(rows) for each in fields(self)[1:]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Table:
+    """Points as the log has them."""
+
+    states: Floats
+    allowed: Flags | None
+    policy: Floats | None
+
+    def __getitem__(self, rows: np.ndarray) -> "_Table":
+        return _Table(*(None if each is None else each.take(rows, 0) for each in self.columns))  # type: ignore[arg-type]
+
+    @property
+    def columns(self) -> tuple[np.ndarray | None, ...]:
+        return self.states, self.allowed, self.policy
+
+    @staticmethod
+    def joined(tables: list["_Table"]) -> "_Table":
+        stacks = zip(*(table.columns for table in tables), strict=True)
+        return _Table(*(None if each[0] is None else np.concatenate(each) for each in stacks))  # type: ignore[arg-type]
+
+
+class Source:
+    """A random `share` of the log's groups. It is `held` in memory, or read again for every pass."""
+
+    def __init__(
+        self, log: Log, features: FeatureMap, policy: Policy | None, task: Task, tabular: bool, seed: int
+    ) -> None:
+        self.log, self.features, self.policy, self.task = log, features, policy, task
+        self.n_actions, self.tabular, self.countable = len(log.actions), tabular, tabular
+        probe = features.transform(log.sample(2000, seed))
+        self.dense = isinstance(probe, np.ndarray)
+        squares, used = (probe * probe).sum(axis=0), (probe != 0).sum(axis=0)
+        typical = squares.sum() / max(used.sum(), 1) or 1.0
+        self.sizes: Floats = np.where(squares > 0, squares / np.maximum(used, 1), typical)  # of φ², where it is not 0
+        self.entries = features.size if self.dense else 1 + int(used.sum()) // probe.shape[0]  # in a row
+        self.thin = not self.dense and self.entries <= _THIN and features.size > _FEW_FEATURES
+        self.usage = used  # of each feature, in the probe
+        self.leading: NDArray[np.intp] | None = None  # the only features that are fitted, the constant last
+        self.row_bytes = 12 * self.entries + 8 * len(log.schema.columns) + 40 * self.n_actions + 64
+        self._by_episode = log.n_episodes >= _FEWEST_EPISODES or (task.discount == 1 and not task.average)
+        self.n_groups = min(log.n_episodes, _GROUPS) if self._by_episode else min(log.n_rows, _BLOCKS)
+        self._groups = np.random.default_rng(seed).permutation(self.n_groups).astype(np.int16)
+        self._held: list[Piece] | None = None
+        self.share = 1.0
+
+    @property
+    def held(self) -> bool:
+        return self._held is not None
+
+    def hold(self, share: float = 1.0) -> None:
+        """Keep that share of the groups in memory, and from now on nothing else."""
+        self.n_groups = max(round(share * self.n_groups), 1)
+        self.share = self.n_groups / len(self._groups)
+        self._held = self._counted() if self.countable else list(self._listed())
+
+    def narrow(self, count: int) -> None:
+        """Fit only the features that are used most."""
+        self.leading = np.append(np.sort(np.argsort(-self.usage, kind="stable")[:count]), self.features.size)
+
+    def pieces(self) -> Iterator[Piece]:
+        return self._listed() if self._held is None else iter(self._held)
+
+    def _steps(self, rows: int) -> Iterator[tuple[_Table, Piece]]:
+        """Each chunk's states, followed by the next states that are not the next row's. The piece has no points yet."""
+        done, start = 0, None
+        for chunk in self.log.chunks(rows=rows):
+            here, there = self._tables(chunk)
+            count = len(chunk.rewards)
+            at, going = np.arange(count, dtype=np.int32), ~chunk.terminated
+            follows = np.append(np.ones(count - 1, bool), False)
+            for mine, theirs in zip(here.columns, there.columns, strict=True):
+                if mine is not None and theirs is not None:
+                    follows[np.flatnonzero(mine[1:] != theirs[:-1]) // max(mine.shape[1], 1)] = False
+            others = np.flatnonzero(going & ~follows)
+            to = at + going
+            to[others] = count + np.arange(len(others))
+            start = here[np.zeros(1, np.intp)] if start is None else start
+            if self.task.average:  # an ending leads to the next start; that of a chunk's last row, to the log's first
+                to[~going] += 1
+                to[-1] += 0 if going[-1] else len(others)
+                going = np.ones(count, bool)
+            units = (
+                chunk.episode
+                if self._by_episode
+                else np.arange(done, done + count) * len(self._groups) // self.log.n_rows
+            )
+            done += count
+            group = self._groups.take(units - units // len(self._groups) * len(self._groups))  # NumPy's % is slower
+            piece = Piece(None, at, chunk.actions.astype(np.int32), chunk.rewards, to, going, chunk.first, group)  # type: ignore[arg-type]
+            yield _Table.joined([here, there[others], start]), piece
+
+    def _tables(self, chunk: Chunk) -> tuple[_Table, _Table]:
+        given = self.policy is not None and self.policy.from_column
+        return (
+            _Table(chunk.states, chunk.mask, chunk.policy if given else None),
+            _Table(chunk.next_states, chunk.next_mask, chunk.next_policy if given else None),
+        )
+
+    def _listed(self) -> Iterator[Piece]:
+        for table, piece in self._steps(max(_CHUNK_BYTES // self.row_bytes, 256)):
+            # Blocks may leave out the log's few starts, which every part needs.
+            starts = np.bincount(piece.at[piece.first], minlength=len(table.states)).astype(float)
+            if self.n_groups < len(self._groups):
+                piece = piece.only(piece.group < self.n_groups)
+            needed = np.zeros(len(starts), bool) if self._by_episode else starts > 0
+            needed[piece.at] = needed[piece.to] = True
+            if needed.any():
+                numbers = np.cumsum(needed, dtype=np.int32) - 1
+                points = self._points(table[np.flatnonzero(needed)], starts[needed])
+                yield replace(piece, points=points, at=numbers.take(piece.at), to=numbers.take(piece.to))
+
+    def _counted(self) -> list[Piece]:
+        numbering, found, pieces = Numbering(), [], []
+        count, chances = 0, np.zeros((0, self.n_actions))
+        for table, piece in self._steps(min(_COUNTED_ROWS, _CHUNK_BYTES // (8 * self.n_actions))):
+            numbers, new = numbering(table.states, *([] if table.allowed is None else [table.allowed]))
+            found.append(table[new])
+            count += len(new)
+            if table.policy is not None:  # a column may differ between the rows of one state, so it is averaged
+                chances = np.pad(chances, ((0, len(new)), (0, 0)))
+                chances += np.column_stack([np.bincount(numbers, each, count) for each in table.policy.T])
+            pieces.append(replace(piece, at=numbers.take(piece.at), to=numbers.take(piece.to)))
+        table = _Table.joined(found)
+        if table.policy is not None:
+            table = replace(table, policy=chances / np.maximum(chances.sum(axis=1, keepdims=True), 1e-300))
+        starts = np.zeros(count)
+        for piece in pieces:
+            starts += np.bincount(piece.at[piece.first], minlength=count)
+        points = self._points(table, starts)
+        return [replace(piece, points=points) for piece in pieces]
+
+    def _points(self, table: _Table, starts: Floats) -> Points:
+        features = self.features.with_constant(table.states)
+        policy = table.policy
+        if policy is None and self.policy is not None:
+            policy = self.policy.probabilities(table.states, table.allowed)
+        return Points(table.states, features, table.allowed, policy, starts)

@@ -1,0 +1,82 @@
+"""The options that `evaluate` and `learn` share, checked before any work is done."""
+
+from dataclasses import dataclass, replace
+
+from untriad._base.errors import InputError, number, unknown, whole
+from untriad.algorithms import (
+    Algorithm,
+    Control,
+    DifferentialQEvaluation,
+    DifferentialQLearning,
+    Polyak,
+    QEvaluation,
+    QLearning,
+    make_algorithm,
+)
+from untriad.algorithms.schedules import AUTO, Auto
+
+SOLVERS = ("auto", "batch", "stream")
+_ALGORITHMS: dict[tuple[bool, bool], type[Algorithm]] = {  # by control, then average reward
+    (False, False): QEvaluation,
+    (False, True): DifferentialQEvaluation,
+    (True, False): QLearning,
+    (True, True): DifferentialQLearning,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    discount: float  # 1 for average reward
+    algorithm: Algorithm
+    solver: str
+    ridge: float | None  # None if it is to be chosen
+    shrinkage: float | None
+    seed: int
+
+    @property
+    def stepwise(self) -> bool:
+        """Whether the algorithm has settings that only a solver which takes steps can follow."""
+        target = self.algorithm.target
+        given = target is None or (isinstance(target, Polyak) and target != Polyak())
+        return given or self.algorithm.step_size != AUTO
+
+    @property
+    def evaluator(self) -> Algorithm:
+        """The algorithm that evaluates a policy with this one's target network."""
+        return _ALGORITHMS[False, self.algorithm.differential](target=self.algorithm.target)
+
+
+def checked(
+    control: bool,
+    discount: float | None,
+    average_reward: bool,
+    solver: str,
+    algorithm: Algorithm | str | None,
+    ridge: float | Auto,
+    shrinkage: float | Auto,
+    seed: int,
+) -> Settings:
+    if bool(average_reward) == (discount is not None):
+        raise InputError("Give either a discount (--discount, from 0 to 1) or average reward (--average-reward).")
+    if solver not in SOLVERS:
+        raise unknown("solver", solver, SOLVERS)
+    kind = _ALGORITHMS[control, bool(average_reward)]
+    algorithm = make_algorithm(kind if algorithm is None else algorithm)
+    if not isinstance(algorithm, kind):
+        raise InputError(f"algorithm must be {kind.__name__}(...) for this task, not {algorithm.name}.")
+    if algorithm.penalty != "ridge":
+        raise InputError("A log is fitted with the penalty 'ridge'; 'norm' is only for simulations.")
+    if isinstance(algorithm, Control) and algorithm.follows_target:
+        raise InputError("epsilon and softmax_share set how a run acts, but a log's actions are already taken.")
+    if ridge != AUTO:
+        if algorithm.ridge not in (AUTO, ridge):
+            raise InputError(f"The ridge is given twice: as {ridge!r}, and as {algorithm.ridge!r} in the algorithm.")
+        algorithm = replace(algorithm, ridge=ridge)
+    return Settings(
+        discount=1.0 if average_reward else number("discount", discount, high=1),
+        algorithm=algorithm,
+        solver=solver,
+        ridge=None if algorithm.ridge == AUTO else float(algorithm.ridge),
+        shrinkage=None if shrinkage == AUTO else number("shrinkage", shrinkage, high=1e12),
+        seed=whole("seed", seed, low=0),
+    )

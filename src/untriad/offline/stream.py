@@ -1,0 +1,156 @@
+"""The `stream` solver: the engine, over a shuffled log, for as many passes as it needs.
+
+The engine has one ridge for all weights, and a fit has a penalty for each. So the penalties are dealt in among the
+transitions as rows of their own: a last step with the features `c·eⱼ` and no reward decays weight j by `c²`.
+"""
+
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from untriad._base.arrays import Floats
+from untriad._base.status import Status
+from untriad.algorithms import Algorithm, Decay
+from untriad.algorithms.schedules import AUTO
+from untriad.offline.seam import Design, Progress, Solution, Steps
+from untriad.offline.shuffling import Piles, entries, joined, take
+from untriad.online.learner import Learner
+
+_LEAST_WORK = 2**19  # non-zeros in one update, which a small log reaches by repetition
+_MOST_WORK, _MOST_PASSES = 2**29, 16  # a run may use whichever is more
+_FIRST_CHECK = 2**18  # steps
+_STILL = 0.005  # movement while the steps doubled, as a share of the spread of the predictions and rewards
+_PROBES = 4096
+_SNAPSHOTS = 8  # for each pile
+_DELAY = 1000  # steps before the step size falls, and one more for each feature
+
+
+def solve_stream(
+    design: Design, algorithm: Algorithm, discount: float, *, seed: int, progress: Progress | None
+) -> Solution:
+    """Step until the predictions stand still. This is a `seam.Solver`."""
+    rng = np.random.default_rng(seed)
+    with tempfile.TemporaryFile() as scratch, np.errstate(over="ignore", invalid="ignore"):
+        piles = Piles(design, scratch, rng)
+        run = _Run(design, algorithm, discount, piles, seed)
+        weights, status = _settle(run, piles, rng, progress)
+        if not algorithm.differential:
+            return Solution(weights, None, status)
+        sums = sum(np.array([_gains(pile, weights).sum(), (pile.x @ weights).sum()]) for pile in piles)
+        rate, level = np.divide(sums, design.n_rows).tolist()
+        weights[design.constant] += rate - level  # the values' shift is free, and this is the batch solver's choice
+    return Solution(weights, rate, status)
+
+
+class _Run:
+    """A learner whose weights each have their own penalty."""
+
+    def __init__(self, design: Design, algorithm: Algorithm, discount: float, piles: Piles, seed: int) -> None:
+        squares = piles.squares
+        penalty = np.where(squares > 0, design.penalty + float(algorithm.ridge) * design.ridge_scales, 0.0)
+        self._row_size = squares.sum()
+        # Heavily penalised features are scaled down, or their penalty rows would outnumber the transitions.
+        used = int(np.count_nonzero(squares))
+        most = self._row_size / used
+        self._scales = np.sqrt(most / np.maximum(penalty, most))
+        self._penalty = penalty * self._scales**2
+        self._origin = design.initial_rate if algorithm.differential else 0.0  # the learner's rate starts at 0
+        initial = np.where(squares > 0, design.initial_weights / self._scales, 0.0)
+        self._averaged = algorithm.step_size == AUTO
+        if self._averaged:
+            # The engine's own steps are for a cold start: they stay large for so long that they would bury a warm one.
+            start = min(0.5 / self._row_size, 1 / piles.peak)
+            algorithm = replace(algorithm, step_size=Decay(start, 0.5, _DELAY + used))
+        algorithm = replace(algorithm, ridge=0.0)
+        self.learner = Learner(algorithm, len(squares), discount, initial_weights=initial, seed=seed)
+        self._total, self._snapshots = np.zeros(len(squares)), 0
+
+    def harvest(self) -> Floats:
+        """The last iterate, or with automatic steps the target network's mean since the last call."""
+        weights = self._total / self._snapshots if self._averaged else self.learner.weights
+        self._total, self._snapshots = np.zeros_like(self._total), 0
+        return weights * self._scales
+
+    def learn(self, pile: Steps, rng: np.random.Generator) -> int:
+        """Take each row of the pile equally often, and return the work done."""
+        count, repeats = len(pile.rewards), 1 + _LEAST_WORK // entries(pile)
+        scaled = replace(pile, x=self._scaled(pile.x), next_x=self._scaled(pile.next_x))
+        both = joined([scaled, self._penalty_rows(pile, count * repeats)])
+        rows = np.concatenate([np.tile(np.arange(count), repeats), np.arange(count, len(both.rewards))])
+        work = 0
+        for some in np.array_split(rng.permutation(rows), min(_SNAPSHOTS, len(rows))):
+            steps = take(both, some)
+            rewards = steps.rewards - self._origin
+            self.learner.update(steps.x, rewards, steps.next_x, terminated=steps.terminated, mask=steps.mask)
+            self._total += self.learner.target_weights
+            self._snapshots += 1
+            work += entries(steps)
+        return work
+
+    def _scaled(self, rows: sparse.csr_array) -> sparse.csr_array:
+        return sparse.csr_array((rows.data * self._scales[rows.indices], rows.indices, rows.indptr), shape=rows.shape)
+
+    def _penalty_rows(self, pile: Steps, steps: int) -> Steps:
+        """The decay that is due over so many steps, in rows that are no larger than a transition's.
+
+        They come with both signs and pay the current reward rate, which leaves that rate where it is.
+        """
+        due, size = steps * self._penalty, len(self._penalty)
+        pairs = np.ceil(due / (2 * self._row_size)).astype(np.intp)
+        columns = np.repeat(np.arange(size), 2 * pairs)
+        count, each = len(columns), pile.next_x.shape[0] // len(pile.rewards)
+        values = np.sqrt(due[columns] / (2 * pairs[columns]))
+        values[::2] *= -1
+        average = self.learner.algorithm.differential
+        rate = _gains(pile, self.learner.target_weights * self._scales).mean() if average else 0.0
+        return Steps(
+            sparse.csr_array((values, columns.astype(np.int32), np.arange(count + 1, dtype=np.int32)), (count, size)),
+            np.full(count, np.nan_to_num(rate)),
+            sparse.csr_array((count * each, size)),
+            np.ones(count, bool),
+            None if pile.mask is None else np.ones((count, each), bool),
+        )
+
+
+def _settle(run: _Run, piles: Piles, rng: np.random.Generator, progress: Progress | None) -> tuple[Floats, Status]:
+    """Compare the predictions each time that the steps have doubled, at the end of a pass."""
+    pile = next(iter(piles))
+    probes = take(pile, rng.permutation(len(pile.rewards))[:_PROBES])
+    before, next_check, work, passes = None, _FIRST_CHECK, 0, 0
+    while True:
+        for pile in piles:
+            steps = run.learner.steps
+            work += run.learn(pile, rng)
+            if run.learner.steps == steps:
+                return run.harvest(), Status.DIVERGED
+            if progress is not None:
+                progress(min(work / _MOST_WORK, (passes + 1) / _MOST_PASSES, 1.0), 1.0)
+        passes += 1
+        if run.learner.steps < next_check:
+            continue
+        weights, next_check = run.harvest(), int(1.9 * run.learner.steps)  # passes differ a little in length
+        values = probes.x @ weights
+        if run.learner.algorithm.differential:  # such values may drift by a constant
+            values -= values.mean()
+        tolerance = _STILL * (values.std() + probes.rewards.std()) + 1e-6 * np.abs(probes.rewards).max()
+        still = before is not None and np.sqrt(np.mean((values - before) ** 2)) <= tolerance
+        if still or (2 * work > _MOST_WORK and passes >= _MOST_PASSES):
+            return (
+                weights,
+                Status.DIVERGED
+                if run.learner.status == Status.DIVERGED
+                else Status.CONVERGED
+                if still
+                else Status.UNSETTLED,
+            )
+        before = values
+
+
+def _gains(steps: Steps, weights: Floats) -> Floats:
+    """Each step's reward plus its change in value. Their mean is the reward rate."""
+    following = (steps.next_x @ weights).reshape(len(steps.rewards), -1)
+    if steps.mask is not None:
+        following = np.where(steps.mask, following, -np.inf)
+    return steps.rewards + following.max(axis=1) - steps.x @ weights

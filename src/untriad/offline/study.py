@@ -1,0 +1,175 @@
+"""What `evaluate` and `learn` share: features and solver for a log, and the estimate that they hand back."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
+from untriad._base.status import Status
+from untriad.features import MAX_TABULAR_STATES, FeatureMap, fit_features
+from untriad.features.tabular import distinct_rows
+from untriad.logs import Log
+from untriad.offline.batch import Fit
+from untriad.offline.cautions import cautions
+from untriad.offline.design import LogDesign
+from untriad.offline.parts import MOST_MOMENTS, Part
+from untriad.offline.pieces import Source
+from untriad.offline.result import ActionShare, Estimate
+from untriad.offline.seam import Progress
+from untriad.offline.settings import Settings
+from untriad.offline.task import survey
+from untriad.offline.valuing import Valuation, on_policy_value
+from untriad.policies import Policy
+
+FOLDS = 3
+
+_SAMPLE = 20_000  # states that features are fitted to
+_RECURRING = 0.99  # the share of distinct states in that sample, below which all are counted
+_MOST_PAIRS = 20_000_000
+_HELD_BYTES = 200_000_000  # of features
+_QUICK_BLOCKS, _MOST_BLOCKS = 2**21, 2**24  # entries of the actions' dense Σφφᵀ
+_MOST_TILES = 512
+_NARROW = 300  # features in the pilot of a log that has too many
+
+
+class Study:
+    """`pilot` is the whole log, or as much of it as the solver can hold."""
+
+    def __init__(
+        self, log: Log, policy: Policy | None, features: Any, settings: Settings, progress: Progress | None
+    ) -> None:
+        self.log, self.settings, self._progress = log, settings, progress
+        self.report(0.0)
+        self.task = survey(log, settings.discount, settings.algorithm.differential)
+        self.features, distinct = _features(log, features, settings.seed)
+        # A table that the user fitted may lack some of the log's states, whose rows are then not one-hot.
+        tabular = self.features.kind == "tabular" and self.features is not features
+
+        def source() -> Source:
+            return Source(log, self.features, policy, self.task, tabular, settings.seed)
+
+        self.source = whole = source()
+        whole.countable |= distinct is not None and distinct <= min(log.n_rows // 2, _HELD_BYTES // whole.row_bytes)
+        share = 1.0 if whole.countable else min(_HELD_BYTES // whole.row_bytes / log.n_rows, 1.0)
+        size, actions = self.features.size, whole.n_actions
+        blocks = 0 if whole.tabular or whole.thin else size**2 * actions
+        wide = blocks > (_MOST_BLOCKS if whole.dense else _QUICK_BLOCKS)
+        self.solver = settings.solver
+        if self.solver == "auto":
+            quick = not wide and (share == 1 or (size + 1) * actions <= MOST_MOMENTS)
+            self.solver = "batch" if quick and not settings.stepwise else "stream"
+        elif self.solver == "batch" and blocks > _MOST_BLOCKS:
+            raise InputError(
+                f"{size:,} features for each of {actions:,} actions are too many for the batch solver. "
+                "Use the stream solver, or fewer features."
+            )
+        if share == 1:
+            whole.hold()
+        # The batch solver evaluates a policy in a few passes, however long the log. All else takes many.
+        some = whole
+        if share < 1 and (self.solver == "stream" or policy is None):
+            some = source()
+            some.hold(share)
+        if wide and self.solver == "stream":
+            some.narrow(min(math.isqrt(_QUICK_BLOCKS // actions), _NARROW))
+        self.folds: list[Part] = []  # of the pilot, in control
+        if policy is None and some.n_groups >= FOLDS:
+            self.folds = [Part(some, np.arange(some.n_groups) % FOLDS == each) for each in range(FOLDS)]
+        self.pilot = Part(some, None, self.folds)
+        self.logged = on_policy_value(self.pilot, settings)
+        self.report(0.25)
+
+    def report(self, done: float) -> None:
+        if self._progress is not None:
+            self._progress(done, 1.0)
+
+    def streamed(self, pilot: Fit) -> tuple[Floats, float, Status]:
+        """The weights, the value and the status after the engine has run over the whole log, from the pilot's fit."""
+        from untriad.offline.stream import solve_stream  # it loads the compiler
+
+        design, algorithm = LogDesign(self.source, pilot), replace(self.settings.algorithm, ridge=pilot.ridge)
+        if pilot.status == Status.DIVERGED:
+            design.initial_weights, design.initial_rate = np.zeros(design.n_features), 0.0
+        solution = solve_stream(
+            design,
+            algorithm,
+            self.task.discount,
+            seed=self.settings.seed,
+            progress=lambda done, total: self.report(0.6 + 0.4 * done / total),
+        )
+        weights = design.table(solution)
+        if solution.status == Status.DIVERGED:
+            return weights, math.nan, solution.status
+        rate = solution.reward_rate
+        return weights, float(np.vdot(pilot.bootstrap.readout, weights)) if rate is None else rate, solution.status
+
+    def estimate(self, found: Valuation, fit: Fit, reason: str, status: Status, policy: str) -> Estimate:
+        log, task, algorithm = self.log, self.task, self.settings.algorithm
+        if status == Status.DIVERGED:
+            found = replace(found, value=math.nan, low=math.nan, high=math.nan, errors=np.zeros(0))
+        shares = zip(self.pilot.mean[-1] / self.pilot.n_rows, found.decisions, found.unsupported, strict=True)
+        estimate = Estimate(
+            value=task.clipped(found.value),
+            interval=(task.clipped(found.low), task.clipped(found.high)),
+            logged_value=self.logged if task.observed is None else task.observed,
+            uncovered=float(np.minimum(found.unsupported.sum(), 1.0)),
+            ridge=fit.ridge,
+            ridge_reason=reason,
+            shrinkage=fit.shrinkage,
+            status=status,
+            solver=self.solver,
+            cautions=(),
+            policy=policy,
+            held_out=algorithm.control,
+            discount=None if task.average else task.discount,
+            algorithm=algorithm.name,
+            features=self.features.kind,
+            n_features=self.features.size,
+            n_rows=log.n_rows,
+            n_episodes=log.n_episodes,
+            log_summary=log.summary,
+            actions=tuple(
+                ActionShare(label, *map(float, each)) for label, each in zip(log.actions, shares, strict=True)
+            ),
+            replicates=np.clip(found.value + found.errors, *task.bounds),
+        )
+        self.report(1.0)
+        return replace(
+            estimate, cautions=tuple(cautions(estimate, found.value, self.logged, self.pilot, self.settings))
+        )
+
+
+def _coarse_tiles(log: Log, sample: Floats, seed: int) -> FeatureMap:
+    """Tiles that suit millions of live steps outnumber a log's rows, and then neither solver settles in good time."""
+    for tiles, together in ((4, None), (3, None), (4, 2), (3, 2), (4, 1)):
+        tilings = max(16, len(log.schema.columns))
+        found = fit_features("tiles", log.schema, sample, seed=seed, tilings=tilings, tiles=tiles, together=together)
+        if found.size <= _MOST_TILES:
+            break
+    return found
+
+
+def _features(log: Log, kind: Any, seed: int) -> tuple[FeatureMap, int | None]:
+    """Also the number of distinct states, if they can be counted."""
+    sample, table = log.sample(_SAMPLE, seed), isinstance(kind, str) and kind == "tabular"
+    states = None
+    # Counting continuous states up to the limit would cost more than the fit.
+    if table or log.n_rows <= _SAMPLE or len(distinct_rows(sample)) < _RECURRING * len(sample):
+        states = log.distinct_states(MAX_TABULAR_STATES)
+    if states is None and table:
+        raise InputError(f"The log has over {MAX_TABULAR_STATES:,} states, too many for a table. Use other features.")
+    features = fit_features(kind, log.schema, sample, states=states, seed=seed)
+    if isinstance(kind, str) and kind == "tiles" and len(log.schema.columns) > 2 and features.size > _MOST_TILES:
+        features = _coarse_tiles(log, sample, seed)
+    if isinstance(kind, str) and features.kind == "tabular":
+        if states is None:  # the sample looked like a grid, but the table must hold every state
+            return _features(log, "tabular", seed)
+        if features.size * len(log.actions) > _MOST_PAIRS:
+            raise InputError(
+                f"A table of {features.size:,} states and {len(log.actions):,} actions has over {_MOST_PAIRS:,} cells. "
+                "Use other features."
+            )
+    return features, None if states is None else len(states)

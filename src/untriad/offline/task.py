@@ -1,0 +1,82 @@
+"""What is being valued, and which values the log's rewards allow."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from untriad._base.errors import InputError
+from untriad.logs import Log
+
+_FORGOTTEN = 750  # horizons, after which a discount's power rounds to 0
+_PATIENCE = 100  # where the rewards set no bound, episodes this many times the log's longest count as endless
+
+
+@dataclass(frozen=True)
+class Task:
+    discount: float  # 1 for average reward
+    average: bool
+    bounds: tuple[float, float]  # of the value; finite
+    ending: float  # the share of steps that end an episode; 0 for average reward
+    spread: float  # the rewards' standard deviation
+    observed: float | None  # the logged policy's own value, where the log shows it without a fit
+    observed_error: float = math.inf  # its standard error, if it is a mean of returns
+
+    @property
+    def margin(self) -> float:
+        """How fast the values of a table forget their start, for each step."""
+        return 1 - self.discount * (1 - self.ending)
+
+    def clipped(self, value: float) -> float:
+        return float(np.clip(value, *self.bounds))
+
+
+def survey(log: Log, discount: float, average: bool) -> Task:
+    """One pass over the rewards."""
+    going, last = [math.inf, -math.inf], [math.inf, -math.inf]
+    origin, total, squares, returns, endings, age, longest = None, 0.0, 0.0, 0.0, 0, 0, 1
+    finished, open_return = 0.0, 0.0  # the sum of the episodes' squared returns, and the return of the last so far
+    counted = 1 + _FORGOTTEN / (1 - discount) if discount < 1 else math.inf
+    for chunk in log.chunks():
+        rewards, rows = chunk.rewards, np.arange(len(chunk.rewards))
+        for bounds, some in ((going, rewards[~chunk.terminated]), (last, rewards[chunk.terminated])):
+            bounds[:] = some.min(initial=bounds[0]), some.max(initial=bounds[1])
+        origin = float(rewards[0]) if origin is None else origin
+        centred = rewards - origin
+        total, squares = total + float(centred.sum()), squares + float(centred @ centred)
+        edges = np.concatenate([[0], np.flatnonzero(chunk.first), [len(rewards)]])  # the first episode goes on
+        lengths, origins = np.diff(edges), np.append(-age, edges[1:-1])
+        ages = rows - np.repeat(origins, lengths)
+        oldest = int(ages.max())
+        # In long episodes, most rewards are too late to count, and their powers are slow to work out.
+        factors = (ages < counted).astype(float)
+        if discount < 1 and oldest < len(ages) // 4:
+            factors = (discount ** np.arange(oldest + 1)).take(ages)
+        elif discount < 1:
+            np.power(discount, ages, out=factors, where=ages < counted)
+        paid = np.where(lengths > 0, np.add.reduceat(rewards * factors, edges[:-1]), 0.0)
+        returns += float(paid.sum())
+        paid = np.append(paid[0] + open_return, paid[1:])
+        finished, open_return = finished + float(paid[:-1] @ paid[:-1]), float(paid[-1])
+        age, longest = int(ages[-1]) + 1, max(longest, oldest + 1)
+        endings += int(chunk.terminated.sum())
+    assert origin is not None
+    mean = total / log.n_rows
+    spread = math.sqrt(max(squares / log.n_rows - mean**2, 0.0))
+    if average:
+        return Task(1.0, True, (min(going[0], last[0]), max(going[1], last[1])), 0.0, spread, origin + mean)
+    if discount == 1 and not endings:
+        raise InputError(
+            "No episode in the log ends, so returns at a discount of 1 are not finite. Name the column of endings "
+            "(--terminated), give the --time-limit, or use a discount below 1 or --average-reward."
+        )
+    horizon = 1 / (1 - discount) if discount < 1 else _PATIENCE * longest
+    low, high = min(going[0] * horizon, last[0]), max(going[1] * horizon, last[1])
+    if discount == 1 and math.isfinite(going[0]):  # the last reward comes on top of the others
+        low, high = min(low, going[0] * horizon + last[0]), max(high, going[1] * horizon + last[1])
+    task = Task(discount, False, (float(low), float(high)), endings / log.n_rows, spread, None)
+    if endings < log.n_episodes:
+        return task
+    observed = returns / endings
+    error = math.sqrt(max((finished + open_return**2) / endings - observed**2, 0.0) / endings)
+    return replace(task, observed=observed, observed_error=error)

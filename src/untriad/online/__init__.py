@@ -1,0 +1,1 @@
+"""Learning as the data arrives: `Learner` and `train`."""

@@ -1,0 +1,254 @@
+"""The learner for your own loop."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array, issparse, vstack
+
+from untriad._base.arrays import Floats
+from untriad._base.compiling import compiled
+from untriad._base.errors import InputError, number, whole
+from untriad._base.memory import require
+from untriad._base.status import Status
+from untriad.algorithms import Algorithm, make_algorithm
+from untriad.engine import dense, sparse
+from untriad.engine.batch import Batch, Scales, configure
+from untriad.engine.state import TARGET
+from untriad.engine.status import judge, ridge_reason, settings_used
+from untriad.engine.stream import empty_stream
+from untriad.online.learner import lookup, saving
+from untriad.online.learner.slot import Slot
+from untriad.online.learner.transitions import Transitions
+
+MAX_FEATURES = 2**27
+BYTES_PER_WEIGHT = 150  # w, θ, u and the sums for averaging, with the copies that a change of store or an answer takes
+_PROBES = 64  # most rows kept from each of as many updates, on which the status is judged
+_NO_ESTIMATE = np.empty((0, 0, 0))
+_target_values = compiled(lookup.target_values)
+
+
+class Learner:
+    """Runs an algorithm on transitions that you supply as features, dense or `scipy.sparse`.
+
+    >>> learner = Learner("q-evaluation", n_features=1, discount=0.5)
+    >>> learner.update(np.ones((10_000, 1)), np.ones(10_000), np.ones((10_000, 1)))
+    >>> learner.weights.round(2), learner.status
+    (array([2.]), 'converged')
+
+    How the transitions are split over calls of `update` makes no difference. `seed` breaks greedy ties.
+    `scales` is what the library's own callers know of the data in advance.
+    """
+
+    def __init__(
+        self,
+        algorithm: Algorithm | str,
+        n_features: int,
+        discount: float | None = None,
+        *,
+        initial_weights: ArrayLike | None = None,
+        seed: int = 0,
+        scales: Scales | None = None,
+    ) -> None:
+        self.algorithm = make_algorithm(algorithm)
+        self.n_features = whole("n_features", n_features, high=MAX_FEATURES)
+        if discount is None and not self.algorithm.differential:
+            raise InputError(f"{self.algorithm.name} needs a discount.")
+        self.discount = 1.0 if self.algorithm.differential else number("discount", discount, high=1)
+        require(BYTES_PER_WEIGHT * self.n_features, f"A learner of {self.n_features:,} features")
+        initial = np.zeros(self.n_features) if initial_weights is None else self._vector(initial_weights)
+        self._scales = scales or Scales()
+        run = configure(self.algorithm, self.discount, initial, self._scales)
+        self._batch = Batch(self.algorithm, run.reshape(1), [whole("seed", seed, low=0)], initial, dense)
+        self._scratch = np.zeros(self.n_features)
+        self._probes: deque[Any] = deque(maxlen=_PROBES)
+        self._next_probe = 0
+        self._slot: Slot | None = None
+        self._stop = np.zeros(1, np.int64)
+        self._target_scales: tuple[float, float] | None = None  # of the sparse store, until it next changes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_slot": None}  # it is made again when it is needed
+
+    def _vector(self, weights: ArrayLike) -> Floats:
+        try:
+            vector = np.array(weights, float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"initial_weights must be numbers: {error}") from None
+        if vector.shape != (self.n_features,):
+            raise InputError(f"initial_weights must have shape ({self.n_features},), not {vector.shape}.")
+        if not np.abs(vector).max() < 1e100:
+            raise InputError("initial_weights must be finite, and below 1e100.")
+        return vector
+
+    def update(
+        self,
+        x: Any,
+        rewards: ArrayLike,
+        next_x: Any,
+        *,
+        terminated: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        rho: ArrayLike | None = None,
+    ) -> None:
+        """Learn from n transitions, in order. Bad input raises `InputError` and changes nothing.
+
+        x: n×d features, or d for one transition.
+        next_x: in evaluation n×d, the next features averaged under the policy. In control n×A×d, or n·A sparse rows.
+        terminated: nothing is bootstrapped from these steps. truncated: the episode was cut off, and it is.
+        mask: n×A, the next actions that are allowed. A state that allows none is terminal.
+        rho: importance ratios, for algorithms that learn state values.
+        """
+        self._target_scales = None
+        if mask is None and self._update_in_slot(x, rewards, next_x, terminated, truncated, rho):
+            return
+        given = Transitions(self.algorithm, self._scratch, x, rewards, next_x, terminated, truncated, mask, rho)
+        batch, first = self._batch, self.steps
+        batch.use(sparse if given.sparse else dense)
+        before = None if given.sparse else batch.checkpoint()
+        for stream, rows, next_rows in given.pieces(first):
+            batch.advance(stream, rows, next_rows, np.array([stream.first_step + len(stream.rewards)]), _NO_ESTIMATE)
+        if before is not None and batch.runs["stopped"][0]:
+            try:
+                given.check_values()
+            except InputError:
+                batch.restore(before)
+                raise
+        slot, shapes = self._slot, given.shapes
+        if given.count == 1 and (slot is None or slot.store is not batch.store or slot.shapes != shapes):
+            self._slot = Slot(self.algorithm, self._scratch, shapes, given.n_next, batch.store)
+        if first + given.count > self._next_probe and given.count:
+            self._probes.append(given.x[:: max(given.count // _PROBES, _PROBES)].astype(float, copy=True))
+            self._next_probe = (first + given.count) * (_PROBES + 1) // _PROBES
+
+    def _update_in_slot(self, *transition: Any) -> bool:
+        """The quick way for one transition. False leaves it to the general one, with nothing changed."""
+        batch, slot, runs = self._batch, self._slot, self._batch.runs
+        counter, stopped = runs["steps"], runs["stopped"]
+        steps = counter.item()
+        # Between ticks, the kernel changes nothing before it has checked the values.
+        if (
+            slot is None
+            or batch.store is not slot.store
+            or steps >= self._next_probe
+            or steps >= runs["next_tick"].item()
+            or stopped.item()
+        ):
+            return False
+        stream = slot.fill(steps, *transition)
+        if stream is None:
+            return False
+        self._stop[0] = steps + 1
+        batch.advance(stream, slot.rows, slot.next_rows, self._stop, _NO_ESTIMATE)
+        if counter.item() > steps:
+            return True
+        stopped[0] = False
+        return False
+
+    def target_values(self, indices: NDArray[np.int32], values: Floats, actions: int = 1) -> Floats:
+        """φᵀθ for each action, in O(non-zeros), where φ has `values` at `indices` and θ is read as p×`actions`."""
+        batch, out = self._batch, np.empty(actions)
+        if self._target_scales is None:  # reading the record costs as much as the sum itself
+            batch.use(sparse)
+            self._target_scales = batch.runs["b"].item(), batch.runs["c"].item()
+        b, c = self._target_scales
+        if not (
+            actions
+            and indices.ndim == values.ndim == 1
+            and indices.dtype.kind in "iu"
+            and _target_values(batch.memory.vectors, self.n_features, b, c, indices, values, out)
+        ):
+            raise InputError(
+                f"indices and values must be vectors of one length, and the indices whole numbers that are rows of "
+                f"{self.n_features} weights in {actions} columns."
+            )
+        return out
+
+    def average_every(self, steps: int) -> None:
+        """Have the average take in the weights soon, at a cost of O(d), if it has not done so for this many steps.
+
+        By itself it does so every d/2 steps at most, which is too seldom where few of the weights are ever used.
+        """
+        last = self._batch.runs["last_snapshot"]
+        if self.steps - last[0] >= steps:
+            last[0] = -self.n_features
+
+    def arrays(self) -> saving.Arrays:
+        """All that has been learned, as plain arrays for `restore`."""
+        probes = vstack([csr_array((0, self.n_features)), *map(csr_array, self._probes)]).tocoo()
+        return saving.to_arrays(self._batch) | {
+            "probe_counts": np.array([each.shape[0] for each in self._probes], np.int64),
+            "probe_places": np.column_stack(probes.coords).astype(np.int64),
+            "probe_values": probes.data,
+            "next_probe": np.array(self._next_probe, np.int64),
+        }
+
+    def restore(self, arrays: Mapping[str, Any]) -> None:
+        """Continue from the `arrays` of a learner that was made with the same arguments: exactly, on sparse rows."""
+        counts = saving.saved(arrays, "probe_counts", np.empty(0, np.int64), any_length=True)
+        places = saving.saved(arrays, "probe_places", np.empty((0, 2), np.int64), any_length=True)
+        values = saving.saved(arrays, "probe_values", np.empty(len(places)))
+        next_probe = int(saving.saved(arrays, "next_probe", np.int64(0)))
+        if len(counts) > _PROBES or not ((counts > 0) & (counts <= 2 * _PROBES)).all():
+            raise InputError("The saved learner is damaged: its counts of sample rows are out of range.")
+        if not ((places >= 0) & (places < (counts.sum(), self.n_features))).all():
+            raise InputError("The saved learner is damaged: a sample row has an index out of range.")
+        probes = csr_array((values, tuple(places.T)), shape=(counts.sum(), self.n_features))
+        self._target_scales = None
+        saving.from_arrays(self._batch, arrays)
+        ends = counts.cumsum()
+        self._probes = deque((probes[start:end] for start, end in zip(ends - counts, ends, strict=True)), _PROBES)
+        self._next_probe = next_probe
+
+    @property
+    def steps(self) -> int:
+        """Transitions learned from. A run that blew up learns from no more."""
+        return int(self._batch.runs["steps"][0])
+
+    @property
+    def weights(self) -> Floats:
+        """A copy of w: the last iterate, or with automatic steps the average over about the last half of the run."""
+        return self._estimate()[0, :-1]
+
+    @property
+    def target_weights(self) -> Floats:
+        """A copy of θ. Act on these, for behavior that follows the target network."""
+        return self._batch.vectors(0)[TARGET]
+
+    @property
+    def reward_rate(self) -> float | None:
+        return float(self._estimate()[0, -1]) if self.algorithm.differential else None
+
+    @property
+    def ridge(self) -> float:
+        return float(self._batch.runs["ridge"][0])
+
+    @property
+    def ridge_reason(self) -> str:
+        unneeded = "None was needed: the predictions stayed within what the rewards allow."
+        return ridge_reason(self._batch, 0, self._scales.ridge_reason or unneeded)
+
+    @property
+    def settings(self) -> dict[str, float | bool | None]:
+        """The step size, target rate and radii now in force, and whether iterates are averaged."""
+        return settings_used(self._batch, 0)
+
+    @property
+    def status(self) -> str:
+        """`converged`, `unsettled` or `diverged`, judged on a sample of the rows seen."""
+        if not self._probes:
+            return Status.UNSETTLED
+        probes = (
+            vstack([csr_array(p) for p in self._probes])
+            if any(map(issparse, self._probes))
+            else np.vstack(self._probes)
+        )
+        return judge(self._batch, self._estimate(), probes, np.full(probes.shape[0], 1 / probes.shape[0]))[0]
+
+    def _estimate(self) -> Floats:
+        out, rows = np.empty((1, 1, self.n_features + 1)), self._batch.store.no_rows(self.n_features)
+        self._batch.advance(empty_stream(self.algorithm.control), rows, rows, np.zeros(1, np.int64), out)
+        return out[0]

@@ -1,0 +1,87 @@
+"""What a learner has learned, as named arrays that hold no index, address or setting."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad._base.errors import InputError
+from untriad.engine import sparse
+from untriad.engine.batch import Batch
+from untriad.engine.state import WINDOWS
+
+Arrays = dict[str, NDArray[Any]]
+
+# These names are a file format: a field that is renamed in the engine must keep its name here.
+_SCALARS = """
+    keep shrink inner_square step_size rate_step_size target_rate ridge inner_radius outer_radius
+    mean_size peak_size size_sum peak_reward reward_rate target_reward_rate square target_square overlap
+    memory second_memory steps next_tick last_snapshot stopped has_aux growing caution misfit baseline latest_energy
+    paid ended predicted predicted_square
+    raised_at judged_at energy sweeps window window_start last_tick window_energy window_steps window_snapshots
+"""
+_FIELDS = {name: name for name in _SCALARS.split()} | {
+    "weights_scale": "a",
+    "lag_scale": "b",
+    "target_scale": "c",
+    "aux_scale": "e",
+}
+
+
+def to_arrays(batch: Batch) -> Arrays:
+    """w = weights_scale·weights, θ = target_scale·weights + lag_scale·lag, and u = aux_scale·aux.
+
+    Multiplying these out would round, and a resumed run would then drift from one that was never stopped.
+    """
+    batch.use(sparse)
+    arrays = {name: np.array(batch.runs[field][0]) for name, field in _FIELDS.items()}
+    return arrays | {name: vector.copy() for name, vector in _vectors(batch).items()}
+
+
+def from_arrays(batch: Batch, arrays: Mapping[str, Any]) -> None:
+    """Fill a batch that has taken no step. Bad arrays raise `InputError` before anything is written."""
+    batch.use(sparse)
+    run, vectors = batch.runs[0], _vectors(batch)
+    scalars = {field: saved(arrays, name, batch.runs[field][0]) for name, field in _FIELDS.items()}
+    values = {name: saved(arrays, name, vector) for name, vector in vectors.items()}
+    steps = int(scalars["steps"])
+    counts = [scalars[name] for name in ("raised_at", "judged_at", "window_start", "last_tick")]
+    if not (0 <= min(counts) <= max(counts) <= steps <= scalars["next_tick"] < 2**60 and scalars["caution"] >= 1):
+        raise InputError("The saved learner is damaged: its counters do not fit together.")
+    if not 0 <= scalars["window"] < WINDOWS:
+        raise InputError("The saved learner is damaged: its window is out of range.")
+    numbers = [value for name, value in scalars.items() if not name.startswith(("inner_", "outer_"))]
+    if not scalars["stopped"] and not all(np.isfinite(each).all() for each in (*numbers, *values.values())):
+        raise InputError("The saved learner is damaged: it holds a number that is not finite.")
+    for field, value in scalars.items():
+        run[field] = value
+    for name, vector in vectors.items():
+        vector[...] = values[name]
+    run["next_copy"] = (steps // run["period"] + 1) * run["period"]
+    lagging = np.flatnonzero(values["lag"])
+    batch.memory.listed[0] = values["lag"] != 0
+    batch.memory.changed[0, : len(lagging)], run["n_changed"] = lagging, len(lagging)
+
+
+def saved(arrays: Mapping[str, Any], name: str, like: Any, *, any_length: bool = False) -> NDArray[Any]:
+    """The array of that name, which must have the type and shape of `like`."""
+    if name not in arrays:
+        raise InputError(f"The saved learner is damaged: it has no array {name!r}.")
+    array, like = np.asarray(arrays[name]), np.asarray(like)
+    if array.dtype != like.dtype or array.ndim != like.ndim or array.shape[any_length:] != like.shape[any_length:]:
+        raise InputError(
+            f"The saved array {name!r} must be {like.dtype} of shape {like.shape}, not {array.dtype} of {array.shape}."
+        )
+    return array
+
+
+def _vectors(batch: Batch) -> Arrays:
+    """Views of the sparse store."""
+    size, memory = len(batch.initial), batch.memory.vectors[0]
+    return {
+        "weights": memory[: 2 * size : 2],
+        "lag": memory[1 : 2 * size : 2],
+        "aux": memory[2 * len(memory) // 3 :][:size],
+        "window_sums": batch.memory.sums[0],
+    }

@@ -1,0 +1,62 @@
+"""Room for one transition. Filling it takes a fraction of the time of checking arguments in general."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, csr_matrix
+
+from untriad._base.arrays import Floats
+from untriad.algorithms import Algorithm
+from untriad.engine import dense, sparse
+from untriad.engine.rows import sparse_rows
+from untriad.engine.stream import NO_FLAGS, Stream, next_rows_of
+
+_NUMBERS = (float, int, np.float64, np.float32, np.int64)
+_FLAGS = (bool, np.bool_, type(None))
+_CSR = (csr_array, csr_matrix)
+_LARGEST = 1e30  # well within single precision, in which a reward may be compared with it
+
+
+class Slot:
+    """For transitions whose x and next_x have these `shapes`. `scratch` is a vector of zeros as wide as they are."""
+
+    def __init__(self, algorithm: Algorithm, scratch: Floats, shapes: tuple[Any, Any], n_next: int, store: Any) -> None:
+        self.shapes, self.store = shapes, store
+        self._ratios, self._scratch = algorithm.state_values, scratch
+        self.rows: Any = None
+        self.next_rows: Any = None
+        if store is dense:
+            self._x, self._next_x = np.zeros((1, len(scratch))), np.zeros((n_next, len(scratch)))
+            self.rows, self.next_rows = dense.as_rows(self._x), dense.as_rows(self._next_x)
+        terminated, truncated = np.zeros(1, np.uint8), np.zeros(1, np.uint8)
+        self._columns = np.zeros(1), np.ones(1), terminated, truncated, NO_FLAGS, n_next
+        self._unrolled = next_rows_of(algorithm.control)
+
+    def fill(
+        self, step: int, x: Any, reward: Any, next_x: Any, terminated: Any, truncated: Any, rho: Any
+    ) -> Stream | None:
+        """The source for this transition, or None unless it is plainly well formed. The kernel checks dense values."""
+        if not (
+            (
+                type(x) is type(next_x) is np.ndarray
+                if self.store is dense
+                else type(x) in _CSR and type(next_x) in _CSR and x.ndim == next_x.ndim == 2
+            )
+            and (x.shape, next_x.shape) == self.shapes
+            and x.dtype.kind in "fiub"
+            and next_x.dtype.kind in "fiub"
+            and type(reward) in _NUMBERS
+            and abs(reward) <= _LARGEST
+            and type(terminated) in _FLAGS
+            and type(truncated) in _FLAGS
+            and (rho is None or (self._ratios and type(rho) in _NUMBERS and 0 <= rho <= _LARGEST))
+        ):
+            return None
+        if self.store is sparse:
+            self.rows, self.next_rows = sparse_rows("x", x, self._scratch), sparse_rows("next_x", next_x, self._scratch)
+        else:
+            self._x[:], self._next_x[:] = x, next_x
+        columns = self._columns
+        columns[0][0], columns[1][0] = reward, 1.0 if rho is None else rho
+        columns[2][0], columns[3][0] = bool(terminated), bool(truncated)
+        return Stream(*columns, step, self._unrolled)

@@ -1,0 +1,226 @@
+"""The learning half of `train`: it sees encoded states, chooses actions, and learns from what follows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError, whole
+from untriad.algorithms import Algorithm, make_algorithm
+from untriad.features import RBF, FeatureMap, Fourier, Linear, Schema, Tabular, Tiles
+from untriad.model import Model
+from untriad.online.learner import Learner
+from untriad.online.learner.saving import Arrays, saved
+from untriad.online.training.automatic import choose_features, known_scales
+from untriad.online.training.exploration import Explorer
+from untriad.online.training.pairs import Handle, Pairs, PairTable
+
+Mask = NDArray[Any] | None
+
+_BUFFER = 128  # most transitions in one update
+_SNAPSHOTS = 50  # in the average, for as many steps again as have been taken
+_SNAPSHOT_COST = 32  # most weights that they may read for each step
+
+
+class Agent:
+    """A `Learner` with features and exploration. Several environments may interleave their calls.
+
+    `sample` holds the encoded states of a warm-up, and `bounds` the (low, high) of the numeric columns. `steps` is the
+    planned length of the run. `features` is a kind, a fitted map, a function, or a table of x(s, a), S×A×d or S·A
+    sparse rows, which may come with `initial_weights`. `policy` gives an encoded state's action probabilities, and is
+    for algorithms that evaluate.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        n_actions: int,
+        *,
+        sample: Floats | None = None,
+        bounds: Any = None,
+        steps: int,
+        algorithm: Algorithm | str = "q-learning",
+        discount: float | None = 0.99,
+        features: Any = "auto",
+        initial_weights: ArrayLike | None = None,
+        policy: Callable[[Floats], ArrayLike] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.algorithm, self.n_actions = make_algorithm(algorithm), whole("The number of actions", n_actions)
+        if self.algorithm.state_values:
+            raise InputError(f"{self.algorithm.name} learns state values, but training needs action values.")
+        if self.algorithm.control != (policy is None):
+            raise InputError(
+                f"{self.algorithm.name} " + ("learns its own policy: give none." if policy else "needs a policy.")
+            )
+        self._pairs = (
+            PairTable(features, schema, n_actions)
+            if isinstance(features, np.ndarray) or sparse.issparse(features)
+            else Pairs(choose_features(features, schema, n_actions, sample, bounds, seed), n_actions)
+        )
+        self.features, self._policy = self._pairs.features, policy
+        scales = None if isinstance(self._pairs, PairTable) else known_scales(self.features, n_actions)
+        self._learner = Learner(
+            self.algorithm, self._pairs.size, discount, initial_weights=initial_weights, seed=seed, scales=scales
+        )
+        self._values_in = partial(self._pairs.target_values, self._learner)
+        tabular = isinstance(self.features, Tabular)
+        self._explorer = Explorer(self.algorithm, n_actions, whole("steps", steps), seed, tabular=tabular)
+        self._room = 1
+        self._pending: list[tuple[Handle, int, float, Handle, bool, bool, Mask]] = []
+
+    def see(self, state: ArrayLike) -> Handle:
+        """The features of an encoded state, for `act` and `learn`. The state is kept, so it must not change."""
+        return self._pairs.see(np.asarray(state, float))
+
+    def act(self, handle: Handle, mask: Mask = None) -> int:
+        """The index of an allowed action: mostly the best under the target weights."""
+        if self._policy is not None:
+            return self._explorer.follow(self._chances(handle, mask), mask)
+        return self._explorer.choose(self._values_in, handle, mask)
+
+    def learn(
+        self,
+        handle: Handle,
+        action: int,
+        reward: float,
+        next_handle: Handle,
+        terminated: bool,
+        truncated: bool,
+        next_mask: Mask = None,
+    ) -> None:
+        """Learn from a transition, at the latest after a few more."""
+        mask = None if next_mask is None else np.array(next_mask, bool)
+        self._pending.append((handle, action, reward, next_handle, terminated, truncated, mask))
+        if len(self._pending) >= self._room:
+            self._update()
+
+    def _update(self) -> None:
+        handles, actions, rewards, nexts, terminated, truncated, masks = zip(*self._pending, strict=True)
+        taken, ended, allowed = np.array(actions, np.int64), np.array(terminated, bool), self._allowed(masks)
+        x, next_x = self._pairs.rows(handles, taken), self._pairs.rows(nexts)
+        if self._policy is not None:
+            if allowed is not None:
+                ended |= ~allowed.any(axis=1)
+            chances = np.zeros((len(nexts), self.n_actions))
+            for row in np.flatnonzero(~ended):
+                chances[row] = self._chances(nexts[row], masks[row])
+            parts = next_x.data * chances.ravel().repeat(np.diff(next_x.indptr)), next_x.indices
+            next_x, allowed = sparse.csr_array((*parts, next_x.indptr[:: self.n_actions]), shape=x.shape), None
+        learner = self._learner
+        learner.update(
+            x, np.array(rewards, float), next_x, terminated=ended, truncated=np.array(truncated, bool), mask=allowed
+        )
+        learner.average_every(max(learner.steps // _SNAPSHOTS, learner.n_features // _SNAPSHOT_COST))
+        self._empty_buffer()
+
+    def _empty_buffer(self) -> None:
+        """What waits to be learned is never more than a small part of what has been."""
+        self._pending, self._room = [], min(_BUFFER, 1 + self._learner.steps // 16)
+
+    def _allowed(self, masks: Sequence[Mask]) -> NDArray[np.bool_] | None:
+        if all(mask is None for mask in masks):
+            return None
+        return np.array([np.ones(self.n_actions, bool) if mask is None else mask for mask in masks])
+
+    def _chances(self, handle: Handle, mask: Mask) -> Floats:
+        assert self._policy is not None
+        chances = np.asarray(self._policy(handle[2]), float)
+        if chances.shape != (self.n_actions,) or not (chances.min() >= 0 and abs(chances.sum() - 1) < 1e-5):
+            raise InputError(f"The policy must give {self.n_actions} probabilities that sum to 1, not {chances}.")
+        if mask is not None:
+            chances = chances * np.asarray(mask, bool)
+            if not chances.any():
+                raise InputError("The policy takes only actions that the mask forbids.")
+        return chances / chances.sum()
+
+    def model(self, actions: Sequence[Any]) -> Model:
+        """The answer so far. Asking for it does not change the run. Weights that blew up are made finite."""
+        weights = np.nan_to_num(self._pairs.columns(self._learner.weights))
+        # A continuing run leaves some states unvisited, where a tie could choose an action that stays for ever.
+        table = isinstance(self.features, Tabular) and not isinstance(self._pairs, PairTable)
+        if table and self.algorithm.differential and (visited := weights.any(axis=1)).any():
+            weights[~visited] = weights[visited].mean(axis=0)
+        return Model(self.features, tuple(actions), weights)
+
+    @property
+    def status(self) -> str:
+        return self._learner.status
+
+    @property
+    def ridge(self) -> float:
+        return self._learner.ridge
+
+    @property
+    def ridge_reason(self) -> str:
+        return self._learner.ridge_reason
+
+    @property
+    def reward_rate(self) -> float | None:
+        return self._learner.reward_rate
+
+    def arrays(self) -> Arrays:
+        """All that the agent has chosen and learned, with the transitions that wait for the next update."""
+        columns = list(zip(*self._pending, strict=True)) or [()] * 7
+        handles, actions, rewards, nexts, terminated, truncated, masks = columns
+        shape, allowed = (len(handles), len(self.features.schema.columns)), self._allowed(masks)
+        arrays = {f"learner.{name}": array for name, array in self._learner.arrays().items()}
+        arrays |= {f"{self.features.kind}.{name}": array for name, array in self.features.arrays().items()}
+        return arrays | {
+            "acted": np.array(self._explorer.acted, np.int64),
+            "states": np.array([state for _, _, state in handles]).reshape(shape),
+            "next_states": np.array([state for _, _, state in nexts]).reshape(shape),
+            "actions": np.array(actions, np.int64),
+            "rewards": np.array(rewards, float),
+            "terminated": np.array(terminated, bool),
+            "truncated": np.array(truncated, bool),
+            "next_masks": np.ones((len(masks), self.n_actions), bool) if allowed is None else allowed,
+        }
+
+    @staticmethod
+    def restore(
+        arrays: Mapping[str, Any], schema: Schema, n_actions: int, *, features: Any = "auto", **settings: Any
+    ) -> "Agent":
+        """The agent that gave these `arrays`, from the arguments that it was made with.
+
+        Features that were asked for by kind are read from the arrays, since a later version might choose others.
+        """
+        if isinstance(features, str):
+            features = _saved_features(arrays, schema)
+        agent = Agent(schema, n_actions, features=features, **settings)
+        agent._learner.restore(_under("learner", arrays))
+        agent._explorer.acted = whole("The saved count of actions", int(saved(arrays, "acted", np.int64(0))), low=0)
+        agent._empty_buffer()
+        actions = saved(arrays, "actions", np.empty(0, np.int64), any_length=True)
+        if len(actions) > _BUFFER or not ((actions >= 0) & (actions < n_actions)).all():
+            raise InputError("The saved agent is damaged: its last actions are out of range.")
+        states, flags = np.empty((len(actions), len(schema.columns))), np.empty(len(actions), bool)
+        columns = (
+            map(agent.see, saved(arrays, "states", states)),
+            actions.tolist(),
+            saved(arrays, "rewards", np.empty(len(actions))),
+            map(agent.see, saved(arrays, "next_states", states)),
+            saved(arrays, "terminated", flags),
+            saved(arrays, "truncated", flags),
+            saved(arrays, "next_masks", np.empty((len(actions), n_actions), bool)),
+        )
+        agent._pending = list(zip(*columns, strict=True))
+        return agent
+
+
+def _under(stem: str, arrays: Mapping[str, Any]) -> Arrays:
+    return {name.removeprefix(f"{stem}."): arrays[name] for name in arrays if name.startswith(f"{stem}.")}
+
+
+def _saved_features(arrays: Mapping[str, Any], schema: Schema) -> FeatureMap:
+    for kind in (Tabular, Tiles, Linear, Fourier, RBF):
+        if set(parts := _under(kind.kind, arrays)) == set(kind.array_names()):
+            try:
+                return kind(schema, **parts)
+            except InputError as error:
+                raise InputError(f"The saved features are damaged. {error}") from None
+    raise InputError("The saved agent is damaged: it has no features.")

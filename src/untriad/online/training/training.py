@@ -1,0 +1,162 @@
+"""`train`."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from untriad._base.errors import InputError, number, whole
+from untriad._base.status import Status
+from untriad.algorithms import Algorithm, make_algorithm
+from untriad.algorithms.schedules import AUTO
+from untriad.environments import as_environment
+from untriad.online.training.acting import read_policy
+from untriad.online.training.checkpoints import Checkpoints, deferred_interrupt
+from untriad.online.training.opening import name_of, opened, problem_of, time_limit
+from untriad.online.training.recording import Recorder
+from untriad.online.training.result import TrainedModel
+from untriad.online.training.run import Plan, Run
+from untriad.online.training.stepping import Stepper, stepper_for
+
+DISCOUNT = 0.99
+
+File = str | os.PathLike[str] | None
+
+
+def train(
+    env: Any,
+    *,
+    steps: int = 300_000,
+    seed: int = 0,
+    algorithm: Algorithm | str | None = None,
+    discount: float | None = None,
+    average_reward: bool = False,
+    features: Any = AUTO,
+    policy: Any = None,
+    behavior: Any = None,
+    out: File = None,
+    checkpoint: File = None,
+    resume: bool | None = None,
+    record: File = None,
+    progress: Callable[[int, int, float], None] | None = None,
+) -> TrainedModel:
+    """Learn a policy by acting in `env`: an id, an environment, a vector of them, or a finite problem.
+
+    With a `policy`, learn its action values instead. `behavior` acts in place of the automatic exploration.
+    The model is saved to `out` unless the run diverged. Meanwhile the run is kept in `checkpoint`, by default beside
+    `out`, and the same call continues it. `record` names a log of every step. `progress` is called with the steps
+    taken, the steps planned, and the recent return.
+    """
+    steps, seed = whole("steps", steps), whole("seed", seed, 0)
+    chosen = _algorithm(algorithm, discount, average_reward, policy)
+    out, kept, record = (None if path is None else Path(os.path.expanduser(path)) for path in (out, checkpoint, record))
+    kept = kept or (out and checkpoint_for(out))
+    check_files(out=out, checkpoint=kept, record=record, problem=env if isinstance(env, str | os.PathLike) else None)
+    if resume and kept is None:
+        raise InputError("To resume, give the out or the checkpoint of the run.")
+    with opened(env) as made:
+        stepper, problem = stepper_for(made), problem_of(made)
+        plan = _plan(made, stepper, steps, seed, chosen, discount, features, policy, behavior)
+        checkpoints = saved = None
+        if kept is not None:
+            settings = {"environment": plan.name, "options": made.spec and made.spec.kwargs, "problem": problem}
+            settings |= {"observations": stepper.observations.schema.names, "actions": stepper.actions.table}
+            settings |= {"environments": len(stepper.running), "time limit": plan.time_limit, "steps": steps}
+            settings |= {"seed": seed, "algorithm": chosen, "discount": plan.discount, "features": features}
+            settings |= {"policy": policy, "behavior": behavior, "record": record and record.resolve()}
+            checkpoints = Checkpoints(kept, settings)
+            named = all(isinstance(each, str | None) for each in (features, policy, behavior))
+            saved = checkpoints.load(resume, certain=made is not env and named)
+        recorder = None if record is None else Recorder(record, stepper.observations, stepper.actions)
+        run = Run(plan, stepper, recorder, saved)
+        resumed = None if saved is None else stepper.steps
+        _complete(run, checkpoints, progress)
+        if problem is not None and problem.sampling is not None:
+            made = as_environment(problem.replace(sampling=None))  # a return is earned along the chain
+        model = run.judged(stepper_for(made))
+    model.info["resumed_from"] = resumed
+    if recorder is not None:
+        recorder.finish()
+    if out is not None and model.status != Status.DIVERGED:
+        model.save(out)
+    if kept is not None and checkpoint is None:
+        kept.unlink(missing_ok=True)
+    if recorder is not None:
+        recorder.partial.unlink(missing_ok=True)
+    return model
+
+
+def checkpoint_for(out: Path) -> Path:
+    return out.parent / f"{out.name}.checkpoint"
+
+
+def check_files(**paths: File) -> None:
+    """Refuse, before a long run, files that would overwrite each other or a folder."""
+    roles: dict[Path, str] = {}
+    for role, path in paths.items():
+        if path is not None:
+            if role != "problem" and Path(path).is_dir():
+                raise InputError(f"Cannot write {path}: it is a folder. Give {role} the name of a file.")
+            if (other := roles.setdefault(Path(path).resolve(), role)) != role:
+                raise InputError(f"{path} is given as both {other} and {role}. Give each a file of its own.")
+
+
+def default_algorithm(average_reward: bool, control: bool = True) -> str:
+    return "differential-" * bool(average_reward) + ("q-learning" if control else "q-evaluation")
+
+
+def _algorithm(given: Algorithm | str | None, discount: Any, average_reward: bool, policy: Any) -> Algorithm:
+    algorithm = make_algorithm(default_algorithm(average_reward, policy is None) if given is None else given)
+    if average_reward and not algorithm.differential:
+        fitting = default_algorithm(True, algorithm.control)
+        raise InputError(f"{algorithm.name} is for discounted returns. For average reward, use {fitting}.")
+    if algorithm.differential and discount is not None:
+        raise InputError("Average reward has no discount. Give one or the other.")
+    if algorithm.state_values:
+        raise InputError(f"{algorithm.name} learns state values, and training needs action values. Use q-learning.")
+    if algorithm.control and policy is not None:
+        raise InputError(f"{algorithm.name} learns its own policy. To value yours, leave the algorithm out.")
+    return algorithm
+
+
+def _plan(
+    env: Any,
+    stepper: Stepper,
+    steps: int,
+    seed: int,
+    algorithm: Algorithm,
+    discount: float | None,
+    features: Any,
+    policy: Any,
+    behavior: Any,
+) -> Plan:
+    """Fill in what was not given: from a finite problem, its discount, its features and its two policies."""
+    initial_weights = None
+    if problem := problem_of(env):
+        discount = problem.discount if discount is None else discount
+        if isinstance(features, str) and features == AUTO and not problem.tabular:
+            features, initial_weights = problem.feature_matrix(algorithm), problem.initial(algorithm)
+        if policy is None and not algorithm.control:
+            policy, behavior = problem.policy_for(algorithm), problem.behavior if behavior is None else behavior
+    if policy is None and not algorithm.control:
+        raise InputError(f"{algorithm.name} values a given policy. Give one in Python, or use q-learning.")
+    discount = None if algorithm.differential else number("discount", DISCOUNT if discount is None else discount, 0, 1)
+    policy, behavior = (
+        None if given is None else read_policy(name, given, stepper.observations, stepper.actions)
+        for name, given in (("policy", policy), ("behavior", behavior))
+    )
+    name, limit = name_of(env), time_limit(env)
+    return Plan(name, steps, seed, algorithm, discount, features, initial_weights, policy, behavior, limit)
+
+
+def _complete(run: Run, checkpoints: Checkpoints | None, progress: Callable[[int, int, float], None] | None) -> None:
+    with deferred_interrupt(checkpoints is not None) as interrupted:
+        while True:
+            last = bool(interrupted) or run.finished  # read once: Ctrl-C may come between saving and stopping
+            if checkpoints is not None and (last or checkpoints.due):
+                checkpoints.save(run.snapshot)
+            if progress is not None:
+                progress(min(run.stepper.steps, run.plan.steps), run.plan.steps, run.recent)
+            if last:
+                return
+            run.advance()

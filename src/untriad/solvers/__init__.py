@@ -1,0 +1,1 @@
+"""Fixed points, their stability and the ridge, for problems and logs alike."""

@@ -1,6 +1,0 @@
-"""Many settings and seeds at once, on local threads or a Dask cluster, into a folder that can be resumed."""
-
-from untriad.sweeps.result import Sweep
-from untriad.sweeps.sweeping import sweep
-
-__all__ = ["Sweep", "sweep"]
