@@ -21,8 +21,8 @@ import gymnasium
 import numpy as np
 
 import untriad as ut
-from untriad.analysis.transitions import dense
 from untriad.features import fit_features
+from untriad.solvers.transitions import dense
 
 DISCOUNT, LANES, SIZE = 0.95, 1000, 4
 LSPI_ROUNDS = 20  # it has no limit of its own, and may cycle for ever

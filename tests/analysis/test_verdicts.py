@@ -12,7 +12,7 @@ from scipy import sparse
 import untriad as ut
 from untriad.algorithms import PAPER, make_algorithm
 from untriad.analysis import System, fixed_point, from_problem, large, measures, stability
-from untriad.analysis.moments import moments
+from untriad.analysis.linear import moments
 from untriad.analysis.ranges import unstable_ranges
 from untriad.problems import hostile_problem, true_values, visitation
 
@@ -119,7 +119,7 @@ def test_scales_and_penalty_make_the_diagonal():
     transitions = from_problem(ut.random_problem(6, 2, 4, seed=0), algorithm)
     transitions = replace(transitions, ridge_scales=scales, penalty=penalty)
     found = moments(transitions)
-    wanted = np.linalg.solve(found.gram - found.cross + np.diag(0.1 * scales + penalty), found.paid)
+    wanted = np.linalg.solve(found.gram - found.cross + np.diag(0.1 * scales + penalty), found.rewards)
     assert fixed_point(transitions, algorithm, 0.1).weights == pytest.approx(wanted)
     assert large.find_point(transitions, algorithm, 0.1) == pytest.approx(wanted)
 

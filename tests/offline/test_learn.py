@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import untriad as ut
-from untriad.offline import study
+from untriad.offline import estimator
 from untriad.problems import optimal_values, policy_values
 
 
@@ -79,7 +79,7 @@ def test_a_log_too_large_to_hold_gives_the_same_answers(monkeypatch):
     log, states = drifting(4000), np.linspace(-1, 1, 9)
     options = {"discount": 0.8, "features": "fourier", "shrinkage": 1}
     held, value = ut.learn(log, **options), ut.evaluate(log, "uniform", **options)
-    monkeypatch.setattr(study, "_HELD_BYTES", 200_000)
+    monkeypatch.setattr(estimator, "_HELD_BYTES", 200_000)
     passed = ut.learn(log, **options)
     assert passed.q_values(states) == pytest.approx(held.q_values(states), abs=1e-4)
     assert "come from a random" in passed.estimate.cautions[-1]

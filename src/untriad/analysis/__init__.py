@@ -1,9 +1,8 @@
 """Fixed points and stability, worked out instead of simulated. Problems and logs take the same path."""
 
-from untriad.analysis.linear import Rates, System
-from untriad.analysis.moments import Moments
-from untriad.analysis.transitions import WeightedTransitions, from_problem
+from untriad.analysis.linear import Moments, Rates, System
 from untriad.analysis.verdicts import FixedPoint, Stability, fixed_point, stability
+from untriad.solvers.transitions import WeightedTransitions, from_problem
 
 __all__ = [
     "FixedPoint",

@@ -9,14 +9,14 @@ from untriad._base.errors import InputError
 from untriad.algorithms import AUTO, Algorithm, make_algorithm
 from untriad.analysis import measures
 from untriad.analysis.cautions import cautions, emphasis_cautions
-from untriad.analysis.moments import MOST_DENSE
+from untriad.analysis.linear import MOST_DENSE
 from untriad.analysis.ranges import unstable_ranges
 from untriad.analysis.report import Analysis, ErrorParts, Solution
 from untriad.analysis.ridge import choose_ridge
 from untriad.analysis.theorem import demand
-from untriad.analysis.transitions import dense, from_problem
 from untriad.analysis.verdicts import FixedPoint, Stability, fixed_point, stability
 from untriad.problems import Problem, load_problem, true_values
+from untriad.solvers.transitions import dense, from_problem
 
 
 def analyze(problem: Any, algorithm: Algorithm | str) -> Analysis:

@@ -12,10 +12,10 @@ from numpy.linalg import norm
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm, Control
-from untriad.analysis.control import Flow
+from untriad.analysis.flow import Flow
 from untriad.analysis.forms import AHEAD, FOR_AUX, INPUTS, MEMORY, NEXT, RATE, REWARD, form_of, weighted_shares
-from untriad.analysis.transitions import WeightedTransitions, greedy, softmax
 from untriad.engine.state import BLOWN_UP
+from untriad.solvers.transitions import WeightedTransitions, greedy, softmax
 
 _STALE = 1e-4  # a change of the behavior's probabilities below this does not pay for a new stationary distribution
 _BOUNDARY = 1 - 1e-6  # of the radius
@@ -64,7 +64,7 @@ class ExpectedUpdate:
             pulls = transitions.arrivals(ahead)[:, None]
             if self._same_draw.any():
                 pulls = pulls + transitions.arrivals(shares)[:, None] * outcome
-                pulls += self._same_draw[0] * transitions.paid_arrivals(shares)[:, None]
+                pulls += self._same_draw[0] * transitions.rewarded_arrivals(shares)[:, None]
             change[:-1] += (pulls * policy).ravel() @ transitions.next_features
         if self._moves[FOR_AUX]:
             aux_change[:-1] = for_aux @ features - self._aux_decay * aux[:-1]
@@ -95,18 +95,18 @@ class TargetField:
         self, transitions: WeightedTransitions, algorithm: Algorithm, ridge: float, inner: float, outer: float
     ) -> None:
         self._flow, self._inner, self._outer = Flow(transitions, algorithm, ridge), inner, outer
-        # A point is asked for several times in a row, and a piece may cost a stationary distribution.
-        self._piece_at = lru_cache(1)(lambda point: self._flow.piece(np.frombuffer(point)))
-        self._fastest = lru_cache(1)(lambda piece: float(np.abs(np.linalg.eigvals(piece.matrix)).max()))
+        # A point is asked for several times in a row, and a motion may cost a stationary distribution.
+        self._motion_at = lru_cache(1)(lambda point: self._flow.motion(np.frombuffer(point)))
+        self._fastest = lru_cache(1)(lambda motion: float(np.abs(np.linalg.eigvals(motion.matrix)).max()))
 
     def goal(self, target: Floats) -> Floats:
         """w*(θ)."""
         flow = self._flow
         point = target[: len(flow.start)]
-        piece, result = self._piece_at(point.tobytes()), np.zeros(len(target))
-        result[: len(point)] = point + piece.velocity(point)
+        motion, result = self._motion_at(point.tobytes()), np.zeros(len(target))
+        result[: len(point)] = point + motion.velocity(point)
         if flow.ridge == 0:  # w keeps the part of its start that the features cannot see
-            basis, gap = piece.system.basis(0.0), flow.start - point
+            basis, gap = motion.system.basis(0.0), flow.start - point
             result[: len(point)] += gap - basis @ (gap @ basis)
         return result
 
@@ -120,7 +120,7 @@ class TargetField:
 
     def advance(self, target: Floats, length: float) -> Floats:
         """θ after that time, by Runge-Kutta steps of one size. Adaptive ones would stall where a policy chatters."""
-        fastest = self._fastest(self._piece_at(target[: len(self._flow.start)].tobytes()))
+        fastest = self._fastest(self._motion_at(target[: len(self._flow.start)].tobytes()))
         count = max(math.ceil(2 * length * (fastest + norm(self.terms(target)[1]) / self._outer)), 1)
         if count > _MOST_STEPS:
             raise InputError("The target's flow is too stiff to follow. Give it a ridge, or a larger outer radius.")

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spsolve
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm, DifferentialQEvaluation, GradientQLearning, QEvaluation, Transition
-from untriad.analysis.transitions import WeightedTransitions
+from untriad.solvers.transitions import WeightedTransitions
 
 INPUTS = (
     *("value", "target_value", "aux_value", "reward_rate", "target_reward_rate", "memory"),

@@ -14,9 +14,8 @@ from scipy.linalg import block_diag
 from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, QEvaluation
 from untriad.analysis import forms
-from untriad.analysis.linear import Equilibrium, Rates, System, span
-from untriad.analysis.moments import Moments, moments
-from untriad.analysis.transitions import WeightedTransitions, dense
+from untriad.analysis.linear import Equilibrium, Moments, Rates, System, moments, span
+from untriad.solvers.transitions import WeightedTransitions, dense
 
 _NEUTRAL = 1e-12  # singular values below this are rounding, once the features are whitened
 
@@ -78,7 +77,7 @@ class JointSystem(System):
         held, cross, push = np.split(
             self._from_inner @ self._rest(self._inner, self._inner_metric, drives), [main.stop, -1], axis=1
         )
-        self.gram, self.cross, self.paid = self._own - held, self._fed - cross, paid[main] - push[:, 0]
+        self.gram, self.cross, self.rewards = self._own - held, self._fed - cross, paid[main] - push[:, 0]
 
     def _rest(self, matrix: Floats, metric: Floats, drives: Floats) -> Floats:
         """Where `ż = drives − matrix·z` comes to rest from 0."""
@@ -98,8 +97,8 @@ class JointSystem(System):
     def motion(self, ridge: float, target: bool | None = None) -> tuple[Floats, Floats]:
         held, basis = self.held(ridge), self.basis(ridge)
         if not (self.algorithm.target is not None if target is None else target):
-            return held - self.cross, self.paid
-        drives = basis.T @ np.column_stack([held - self.cross, self.paid])
+            return held - self.cross, self.rewards
+        drives = basis.T @ np.column_stack([held - self.cross, self.rewards])
         solved = basis @ self._rest(basis.T @ held @ basis, self._metric_at(ridge), drives)
         return solved[:, :-1] + (ridge > 0) * (np.eye(len(held)) - basis @ basis.T), solved[:, -1]
 
@@ -172,13 +171,13 @@ def _next_moments(
     if algorithm.control and not algorithm.soft:  # one of the tied actions is drawn
         rows, masses = transitions.next_features, (arrivals[:, None] * policy).ravel()
     weighted = masses[:, None] * rows if isinstance(rows, np.ndarray) else sparse.diags_array(masses) @ rows
-    rewards = transitions.paid_arrivals(shares) if paid else 0 * arrivals
+    rewards = transitions.rewarded_arrivals(shares) if paid else 0 * arrivals
     return np.column_stack([dense(rows.T @ weighted), rewards @ following])
 
 
 def _blocks(form: forms.Form, found: Moments, ahead: Floats, mass: float) -> tuple[Floats, Floats, Floats]:
     """H, N and b of `ż = b + Nθ − Hz`, before step sizes and penalty. `found` has no discount."""
-    size = len(found.paid)
+    size = len(found.rewards)
 
     def output(index: int, here: Floats, there: Floats, one: Floats, reward: Floats) -> Floats:
         """Its columns for w, r̄, u, the memory, θ, θʳ and 1, given its moments with x, x', 1 and R."""
@@ -188,7 +187,7 @@ def _blocks(form: forms.Form, found: Moments, ahead: Floats, mass: float) -> tup
         target = rule[forms.TARGET_VALUE] * here + rule[forms.NEXT_TARGET] * there, rule[forms.TARGET_RATE] * one
         return np.column_stack([*main, *inner, *target, rule[forms.REWARD] * reward])
 
-    of_x = found.gram, found.cross, found.mean, found.paid
+    of_x = found.gram, found.cross, found.mean, found.rewards
     of_one = found.mean[None], found.next_mean[None], np.array([mass]), np.array([found.mean_reward])
     weights = output(forms.ALONG, *of_x)
     weights += output(forms.AHEAD, found.cross.T, ahead[:, :-1], found.next_mean, ahead[:, -1])

@@ -13,9 +13,8 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, cg, eigs, l
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm, Periodic
-from untriad.analysis.linear import decisive
-from untriad.analysis.outcome import Outcome
-from untriad.analysis.transitions import WeightedTransitions
+from untriad.analysis.linear import Outcome, decisive
+from untriad.solvers.transitions import WeightedTransitions
 
 _ACCURACY = 1e-12
 _NEUTRAL = 1e-6  # what the eigenvalue iteration can tell from 0
@@ -35,10 +34,10 @@ class Products:
         self.penalty = ridge * (np.ones(size) if transitions.ridge_scales is None else transitions.ridge_scales)
         if transitions.penalty is not None:
             self.penalty += transitions.penalty
-        self.paid = self._gather(transitions.rewards)
+        self.rewards = self._gather(transitions.rewards)
         if algorithm.differential:
-            self.paid, self.penalty = (
-                np.append(self.paid, self.shares @ transitions.rewards),
+            self.rewards, self.penalty = (
+                np.append(self.rewards, self.shares @ transitions.rewards),
                 np.append(self.penalty, 0),
             )
 
@@ -65,7 +64,7 @@ class Products:
     @cached_property
     def _diagonal(self) -> Floats:
         """That of C."""
-        return np.append(self.shares @ (self.features * self.features), np.ones(len(self.paid) - self.size))
+        return np.append(self.shares @ (self.features * self.features), np.ones(len(self.rewards) - self.size))
 
     def fit(self, right: Floats, *, penalised: bool = True) -> Floats:
         """(C + P)⁻¹·right on the span, or C⁻¹·right."""
@@ -80,7 +79,7 @@ class Products:
         return cg(operator, right, rtol=accuracy, maxiter=5000, M=scaling)[0]
 
     def _operator(self, product: Callable[[Floats], Floats]) -> LinearOperator:
-        return LinearOperator((len(self.paid),) * 2, product, dtype=float)
+        return LinearOperator((len(self.rewards),) * 2, product, dtype=float)
 
     def _motion(self, vector: Floats, paid: Floats | float) -> Floats:
         error = paid + self.cross(vector) - self.gram(vector)
@@ -93,11 +92,11 @@ class Products:
 
     def velocity(self, point: Floats) -> Floats:
         """A direction that is 0 just at a fixed point."""
-        return self._motion(point, self.paid)
+        return self._motion(point, self.rewards)
 
     def sweep(self, point: Floats) -> Floats:
         """The way from the target to the weights that it calls for."""
-        return self.fit(self.paid + self.cross(point) - self.held(point))
+        return self.fit(self.rewards + self.cross(point) - self.held(point))
 
     def solve(self, point: Floats, accuracy: float) -> Floats | None:
         """The fixed point, reached from `point` with its residual cut to the share `accuracy`."""
@@ -110,7 +109,7 @@ class Products:
         return point + move if good else None
 
     def margin(self) -> tuple[float, complex]:
-        draw = self.gram(np.random.default_rng(0).normal(size=len(self.paid)))
+        draw = self.gram(np.random.default_rng(0).normal(size=len(self.rewards)))
         if self.algorithm.target is None:
             top = float(norm(self.held(draw)) / norm(draw))
             operator = self._operator(lambda vector: vector - (self.held(vector) - self.cross(vector)) / top)

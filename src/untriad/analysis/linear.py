@@ -5,17 +5,68 @@ differential family. The gradient family has `AᵀC⁻¹A` for C, and no N. With
 keeps up with θ, which then moves along `(C + P)⁻¹(b + Nθ) − θ`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from untriad._base.arrays import Floats
+from untriad._base.arrays import Floats, Matrix
 from untriad.algorithms import Algorithm, Periodic
-from untriad.analysis.moments import Moments
+from untriad.solvers.transitions import WeightedTransitions, compact, dense
 
 _RANK = 1e-13  # eigenvalues of the features' correlations below this share of the largest are rounding
 _NEUTRAL = 1e-11  # the same, for those of the motion
+MOST_DENSE = 512  # features; beyond this the analysis works from products with the transitions
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Sums weighted by the shares D. So the moments of a log's chunks, with shares of the whole log, add up."""
+
+    gram: Floats  # C = XᵀDX
+    cross: Floats  # N = γXᵀDX̄'
+    rewards: Floats  # b = XᵀDr
+    mean: Floats  # of x
+    next_mean: Floats  # of x̄'
+    mean_reward: float
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+
+
+def moments(transitions: WeightedTransitions, policy: Floats | None = None, shares: Floats | None = None) -> Moments:
+    """The moments under an m×A `policy` and the rows' `shares`; by default, those that the transitions hold."""
+    policy = transitions.policy if policy is None else policy
+    assert policy is not None
+    if shares is None or shares is transitions.shares:
+        parts = transitions.cached("moments", lambda: _without_policy(transitions, transitions.shares))
+    else:
+        parts = _without_policy(transitions, shares)
+    gram, paid, mean, mean_reward, inflow, arrivals, leaving = parts
+    following = transitions.averaged(policy)
+    cross = dense(inflow @ following)
+    if leaving is not None and transitions.restart is not None:
+        cross = cross + np.outer(leaving, transitions.restart @ following)
+    return Moments(gram, transitions.discount * cross, paid, mean, arrivals @ following, mean_reward)
+
+
+def _without_policy(
+    transitions: WeightedTransitions, shares: Floats
+) -> tuple[Floats, Floats, Floats, float, Matrix, Floats, Floats | None]:
+    """All that the policy does not change, so that control pays one product for each policy that it tries."""
+    features, rewards = transitions.features, transitions.rewards
+    weighted = shares[:, None] * features if isinstance(features, np.ndarray) else sparse.diags_array(shares) @ features
+    successors = transitions.cached("successors", lambda: compact(transitions.successors))
+    return (
+        dense(weighted.T @ features),
+        rewards @ weighted,
+        shares @ features,
+        float(shares @ rewards),
+        weighted.T @ successors,
+        transitions.arrivals(shares),
+        None if transitions.restart is None else transitions.ending @ weighted,
+    )
 
 
 @dataclass(frozen=True)
@@ -46,29 +97,33 @@ class System:
         like: "System | None" = None,
     ) -> None:
         self.moments, self.algorithm = moments, algorithm
-        size = len(moments.paid)
+        size = len(moments.rewards)
         self._even = ridge_scales is None
         self.scales = np.ones(size) if ridge_scales is None else ridge_scales
         self.extra = np.zeros(size) if penalty is None else penalty
-        self.gram, self.cross, self.paid = moments.gram, moments.cross, moments.paid
+        self.gram, self.cross, self.rewards = moments.gram, moments.cross, moments.rewards
         self._seen: Floats = span(self.gram + np.diag(self.extra)) if like is None else like._seen
         self._span = self._seen
         if algorithm.gradient:
             basis = self._seen if penalty is None else span(self.gram)
             difference = basis.T @ (self.gram - self.cross)
             left = np.linalg.solve(basis.T @ self.gram @ basis, difference).T
-            self.gram, self.cross, self.paid = left @ difference, np.zeros((size, size)), left @ (basis.T @ self.paid)
+            self.gram, self.cross, self.rewards = (
+                left @ difference,
+                np.zeros((size, size)),
+                left @ (basis.T @ self.rewards),
+            )
             self._span = span(self.gram + np.diag(self.extra))
         elif algorithm.differential:
             self.gram, self._span = _bordered(self.gram, 1.0), _bordered(self._seen, 1.0)
             self.cross = _bordered(self.cross, 0.0)
             self.cross[:-1, -1], self.cross[-1, :-1] = -moments.mean, moments.next_mean - moments.mean
-            self.paid = np.append(self.paid, moments.mean_reward)
+            self.rewards = np.append(self.rewards, moments.mean_reward)
             self.scales, self.extra = np.append(self.scales, 0.0), np.append(self.extra, 0.0)
 
     def basis(self, ridge: float) -> Floats:
         """Orthonormal columns, outside which the weights stand still or only decay."""
-        return self._span if self._even or ridge == 0 else np.eye(len(self.paid))
+        return self._span if self._even or ridge == 0 else np.eye(len(self.rewards))
 
     def held(self, ridge: float) -> Floats:
         """C + P."""
@@ -83,9 +138,9 @@ class System:
         """M and c of `θ̇ = c − Mθ`, with the algorithm's target network or as `target` says."""
         held = self.held(ridge)
         if not (self.algorithm.target is not None if target is None else target):
-            return held - self.cross, self.paid
+            return held - self.cross, self.rewards
         basis = self.basis(ridge)
-        solved = basis @ np.linalg.solve(basis.T @ held @ basis, basis.T @ np.column_stack([self.cross, self.paid]))
+        solved = basis @ np.linalg.solve(basis.T @ held @ basis, basis.T @ np.column_stack([self.cross, self.rewards]))
         return (np.eye(len(held)) if ridge > 0 else basis @ basis.T) - solved[:, :-1], solved[:, -1]
 
     def directions(self, ridge: float, target: bool | None = None) -> Floats:
@@ -177,3 +232,12 @@ def _bordered(matrix: Floats, corner: float) -> Floats:
     result = np.zeros((matrix.shape[0] + 1, matrix.shape[1] + 1))
     result[:-1, :-1], result[-1, -1] = matrix, corner
     return result
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    fate: str  # settles, diverges, or wanders: bounded, but reaching no fixed point
+    point: Floats | None  # the fixed point that is reached, or else one that is not
+    margin: float  # positive if it settles
+    eigenvalue: complex | None
+    system: System | None  # under the policies at the end; None for many features

@@ -11,8 +11,8 @@ import numpy as np
 from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm
 from untriad.analysis.linear import span
-from untriad.analysis.transitions import WeightedTransitions, dense
 from untriad.analysis.verdicts import FixedPoint
+from untriad.solvers.transitions import WeightedTransitions, dense
 
 _LONGER = 10.0  # the most that the policy's episodes are taken to outlast the behavior's
 _MIXING = 100.0  # the steps that stand in for a horizon where nothing ends

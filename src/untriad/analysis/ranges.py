@@ -14,8 +14,8 @@ from scipy.linalg import eigvals
 from untriad._base.arrays import Floats, Matrix
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis.linear import System
-from untriad.analysis.transitions import WeightedTransitions
 from untriad.analysis.verdicts import evident, stability
+from untriad.solvers.transitions import WeightedTransitions
 
 _DECADES = 9  # that the scan covers below the ceiling
 _MOST_PAIRED = 10  # features up to which the pencil of complex crossings, of size 2d², is solved

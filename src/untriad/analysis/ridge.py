@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from untriad._base.arrays import Floats
-from untriad.algorithms import Algorithm, QEvaluation
+from untriad.algorithms import Algorithm, Periodic, Polyak, QEvaluation
+from untriad.algorithms.schedules import AUTO
 from untriad.analysis.forms import form_of
 from untriad.analysis.linear import System
 from untriad.analysis.merit import horizon, merits, ruled_out
-from untriad.analysis.pace import holds_at_pace, keeps_up
-from untriad.analysis.transitions import WeightedTransitions
 from untriad.analysis.verdicts import FixedPoint, Stability, evident, stability
+from untriad.solvers.transitions import WeightedTransitions
 
 _MARGIN = 0.5  # of the margin that a table has, 1 − γ
 _LONGEST = 100.0  # the horizon beyond which the margin stops falling
@@ -27,6 +27,9 @@ _CLOSEST = 0.01  # of the edge of stability: the nearest that a candidate comes 
 _CANDIDATES, _COSTLY_CANDIDATES = 32, 10
 _CLOSE = 0.05  # of the best gain: what a wider margin or a smaller ridge may cost
 _ROOM = 1.25  # in control, large weights must come back even at a ridge this many times smaller
+_PACES = (0.1, 0.03, 0.01)  # β/(α·E‖x‖²), as the automatic target rate falls from its cap
+_RATE_PACES = (0.1, 1.0, 10.0)  # the same for the automatic step of the reward rate
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,7 @@ def _candidate(judged: Stability) -> _Candidate | None:
         if found is None or found.point is None:
             return None
         point, margin = FixedPoint.of(found.point, algorithm), found.margin
-        system: System | None = judged.flow.piece(found.point).system
+        system: System | None = judged.flow.motion(found.point).system
     elif judged.fixed_point is None:
         return None
     else:
@@ -173,3 +176,36 @@ def _returns(transitions: WeightedTransitions, algorithm: Algorithm, ridge: floa
         return False
     kinds = [algorithm, replace(algorithm, target=None)] if keeps_up(algorithm) else [algorithm]
     return not any(stability(transitions, kind, ridge / _ROOM).runs_away for kind in kinds)
+
+
+def keeps_up(algorithm: Algorithm) -> bool:
+    """Whether the target network may follow the weights so closely that the run is as if it had none."""
+    target = algorithm.target
+    if isinstance(target, Polyak):  # automatic steps fall below any constant rate
+        return isinstance(target.rate, int | float) and algorithm.step_size == AUTO
+    return isinstance(target, Periodic)
+
+
+def holds_at_pace(transitions: WeightedTransitions, algorithm: Algorithm, system: System | None, ridge: float) -> bool:
+    """Whether the weights and their target, moving together, stay bounded. True if there is no dense `system`."""
+    if system is None or not (size := float(np.trace(system.moments.gram))):
+        return True
+    basis = system.basis(ridge)
+    step, target = algorithm.step_size, algorithm.target
+
+    def reduced(rate_pace: float) -> tuple[np.ndarray, np.ndarray]:
+        speeds = np.full(len(basis), 1 / size)
+        if step == AUTO and not hasattr(algorithm, "rate_ratio"):
+            speeds[transitions.n_features :] = rate_pace
+        return (basis.T * speeds) @ system.held(ridge) @ basis, (basis.T * speeds) @ system.cross @ basis
+
+    if target is None or keeps_up(algorithm):
+        motions = [cross - held for held, cross in map(reduced, _RATE_PACES if algorithm.differential else [1.0])]
+    else:
+        assert isinstance(target, Polyak)
+        given = isinstance(step, int | float) and isinstance(target.rate, int | float)
+        paces = [target.rate / (step * size)] if given else _PACES  # type: ignore[operator]
+        (held, cross), same = reduced(1.0), np.eye(basis.shape[1])
+        fast = np.hstack([-held, cross])
+        motions = [np.vstack([fast, pace * np.hstack([same, -same])]) for pace in paces]
+    return bool(np.linalg.eigvals(np.array(motions)).real.max(initial=0) <= _ROUNDING)

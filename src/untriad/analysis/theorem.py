@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm
 from untriad.analysis.forms import form_of
-from untriad.analysis.transitions import WeightedTransitions
+from untriad.solvers.transitions import WeightedTransitions
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,11 @@ import numpy as np
 from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis import large
-from untriad.analysis.control import Flow
+from untriad.analysis.flow import Flow
 from untriad.analysis.forms import Unanalysable, form_of
 from untriad.analysis.joint import JointSystem, system_at
-from untriad.analysis.linear import Rates, System
-from untriad.analysis.moments import MOST_DENSE
-from untriad.analysis.outcome import Outcome
-from untriad.analysis.transitions import WeightedTransitions
+from untriad.analysis.linear import MOST_DENSE, Outcome, Rates, System
+from untriad.solvers.transitions import WeightedTransitions
 
 _MOST_FOLLOWED = 128  # features in control, where each step of the path costs d³
 _MOST_RATED = 128  # features up to which a proved case is still solved densely
@@ -68,7 +66,7 @@ class Stability:
             fate = "settles" if found.margin > 0 else "diverges"
             return Outcome(fate, found.point, found.margin, found.eigenvalue, system)
         if self.proof and (only := self.flow.solve(self.flow.start)) and only.point is not None and only.margin > 0:
-            return Outcome("settles", only.point, only.margin, only.eigenvalue, self.flow.piece(only.point).system)
+            return Outcome("settles", only.point, only.margin, only.eigenvalue, self.flow.motion(only.point).system)
         outcome = self.flow.follow()
         if not isinstance(last := outcome.system, JointSystem) or (fast := last.fast(ridge)).real >= 0:
             return outcome

@@ -62,7 +62,7 @@ class ReportOptions:
 
     def finish(self, estimate: "Estimate", *closing: str, **more: Any) -> None:
         """Print the report with its `closing` lines, or the JSON with `more` keys. Exit 1 if the run diverged."""
-        from untriad.offline.report import lines
+        from untriad.offline.result import lines
 
         if self.as_json:
             print_json(estimate.to_dict() | more)

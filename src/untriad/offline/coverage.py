@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from untriad._base.arrays import Flags, Floats
-from untriad.offline.parts import Part
-from untriad.offline.pieces import Points
+from untriad.offline.dataset import States
+from untriad.offline.statistics import Statistics
 
 _QUERIES = 600  # decisions whose neighbours are looked up
 _REFERENCES = 12_000  # rows among which they are sought
@@ -20,51 +20,51 @@ _NEIGHBOURS = 10  # for each action, at least: one that is taken evenly is then 
 
 
 class Coverage:
-    def __init__(self, part: Part, seed: int) -> None:
-        self._part, self._random = part, np.random.default_rng(seed)
-        self._open: tuple[Points, Floats, Floats] | None = None
-        self._decisions, self._unsupported = np.zeros(part.shape[1]), np.zeros(part.shape[1])
-        self._starts = 0.0 if part.task.average else 1 / max(part.source.log.n_episodes * part.source.share, 1)
-        # Weighted draws with replacement, kept up as the pieces pass.
-        self._states = np.zeros((_QUERIES, len(part.source.log.schema.columns)))
-        self._policies = np.zeros((_QUERIES, part.shape[1]))
+    def __init__(self, stats: Statistics, seed: int) -> None:
+        self._stats, self._random = stats, np.random.default_rng(seed)
+        self._open: tuple[States, Floats, Floats] | None = None
+        self._decisions, self._unsupported = np.zeros(stats.shape[1]), np.zeros(stats.shape[1])
+        self._starts = 0.0 if stats.task.average else 1 / max(stats.dataset.log.n_episodes * stats.dataset.share, 1)
+        # Weighted draws with replacement, kept up as the batches pass.
+        self._queries = np.zeros((_QUERIES, len(stats.dataset.log.schema.columns)))
+        self._policies = np.zeros((_QUERIES, stats.shape[1]))
 
-    def add(self, points: Points, policy: Floats, arrivals: np.ndarray) -> None:
-        if self._open is not None and self._open[0] is points:
+    def add(self, states: States, policy: Floats, arrivals: np.ndarray) -> None:
+        if self._open is not None and self._open[0] is states:
             self._open[2][:] += arrivals
         else:
             self._close()
-            self._open = (points, policy, arrivals + self._starts * points.starts)
+            self._open = (states, policy, arrivals + self._starts * states.starts)
 
     def _close(self) -> None:
         if self._open is None:
             return
-        (points, policy, visits), self._open = self._open, None
+        (states, policy, visits), self._open = self._open, None
         visits = np.maximum(visits, 0)  # features that extrapolate give some rows a negative weight
         self._decisions += visits @ policy
-        if self._part.source.tabular:
-            self._unsupported += visits @ (policy * (points.features[:, :-1] @ self._part.mean[:-1] == 0))
+        if self._stats.dataset.tabular:
+            self._unsupported += visits @ (policy * (states.features[:, :-1] @ self._stats.mean[:-1] == 0))
         elif (total := visits.sum()) > 0:
             slots = self._random.random(_QUERIES) * self._decisions.sum() <= total
             drawn = self._random.choice(len(visits), slots.sum(), p=visits / total)
-            self._states[slots], self._policies[slots] = points.states[drawn], policy[drawn]
+            self._queries[slots], self._policies[slots] = states.encoded[drawn], policy[drawn]
 
     def shares(self) -> tuple[Floats, Floats]:
         """Of all decisions, those that fall on each action, and the unsupported among them."""
         self._close()
         total = self._decisions.sum() or 1.0
         decisions = self._decisions / total
-        if self._part.source.tabular:
+        if self._stats.dataset.tabular:
             return decisions, self._unsupported / total
         unsupported = (self._policies * ~self._supported()).mean(axis=0)
-        return decisions, np.where(self._part.mean[-1] > 0, np.minimum(unsupported, decisions), decisions)
+        return decisions, np.where(self._stats.mean[-1] > 0, np.minimum(unsupported, decisions), decisions)
 
     def _supported(self) -> Flags:
         states, actions, rates = self._references()
-        count = self._part.shape[1]
-        numeric = np.array([column.labels is None for column in self._part.source.log.schema.columns])
+        count = self._stats.shape[1]
+        numeric = np.array([column.labels is None for column in self._stats.dataset.log.schema.columns])
         centre, scale = states[:, numeric].mean(axis=0), states[:, numeric].std(axis=0)
-        theirs, mine = ((each[:, numeric] - centre) / np.where(scale > 0, scale, 1) for each in (states, self._states))
+        theirs, mine = ((each[:, numeric] - centre) / np.where(scale > 0, scale, 1) for each in (states, self._queries))
         lengths = np.einsum("ij,ij->i", theirs, theirs)
         # Rare actions were sampled more densely. The radius comes from rows that are thinned to one rate.
         even = np.flatnonzero(self._random.random(len(states)) * rates[actions] <= rates.min())
@@ -75,7 +75,7 @@ class Coverage:
         for rows in np.array_split(np.arange(_QUERIES), _QUERIES // _AT_ONCE):
             distances = mine[rows] @ theirs
             for column in np.flatnonzero(~numeric):
-                distances += 2 * (self._states[rows, column, None] != states[:, column])
+                distances += 2 * (self._queries[rows, column, None] != states[:, column])
             closest = np.minimum.reduceat(distances, firsts, axis=1) - 1e-9
             for row, each, least in zip(rows, distances, closest, strict=True):
                 thinned = each if len(even) == len(each) else each.take(even)
@@ -86,14 +86,14 @@ class Coverage:
 
     def _references(self) -> tuple[Floats, np.ndarray, Floats]:
         """Logged states and their actions, sorted by action, and the rate at which each action's rows were drawn."""
-        counts = np.maximum(self._part.mean[-1], 1)
-        rates = np.minimum(_REFERENCES * np.maximum(1 / self._part.n_rows, 1 / (len(counts) * counts)), 1)
+        counts = np.maximum(self._stats.mean[-1], 1)
+        rates = np.minimum(_REFERENCES * np.maximum(1 / self._stats.n_rows, 1 / (len(counts) * counts)), 1)
         states, actions = [], []
         rows: Iterator[tuple[Floats, np.ndarray, np.ndarray]]
-        if self._part.source.held:
-            rows = ((piece.points.states, piece.at, piece.actions) for piece in self._part.pieces())
-        else:  # the part is then the whole log, and its pieces would cost a pass of features
-            log = self._part.source.log
+        if self._stats.dataset.held:
+            rows = ((batch.states.encoded, batch.at, batch.actions) for batch in self._stats.batches())
+        else:  # this is then the whole log, whose batches would cost a pass of features
+            log = self._stats.dataset.log
             rows = ((each.states, np.arange(len(each.states)), each.actions) for each in log.chunks())
         for known, at, taken in rows:
             drawn = self._random.random(len(at)) < rates[taken]

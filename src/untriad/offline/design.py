@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from untriad._base.arrays import Floats
-from untriad.offline.batch import Fit, candidates
-from untriad.offline.pieces import Source
+from untriad.offline.dataset import Dataset
+from untriad.offline.fits import Fit, candidates
 from untriad.offline.regression import Penalties
 from untriad.offline.seam import Solution, Steps
 
@@ -15,41 +15,41 @@ _ENTRIES = 2**21  # of the next features, in one chunk
 
 
 class LogDesign:
-    """All of `source`, with the settings of `pilot`, a fit to some or all of it."""
+    """All of `dataset`, with the settings of `pilot`, a fit to some or all of it."""
 
-    def __init__(self, source: Source, pilot: Fit) -> None:
-        self._source, self._pilot = source, pilot
-        self.n_rows, self.n_actions, self.constant = source.log.n_rows, source.n_actions, source.features.size
+    def __init__(self, dataset: Dataset, pilot: Fit) -> None:
+        self._dataset, self._pilot = dataset, pilot
+        self.n_rows, self.n_actions, self.constant = dataset.log.n_rows, dataset.n_actions, dataset.features.size
         self.n_features = self.constant + 1 + self.constant * self.n_actions
-        blocks = Penalties.of(source.sizes, pilot.shrinkage, 0.0)
+        blocks = Penalties.of(dataset.sizes, pilot.shrinkage, 0.0)
         self.penalty = np.concatenate([blocks.shared, [0.0], np.tile(blocks.deviation, self.n_actions)]) / self.n_rows
         self.ridge_scales = (np.arange(self.n_features) != self.constant).astype(float)
         # Of the ways to split the pilot's weights between the blocks, the fixed point has the least penalised.
-        blocks = Penalties.of(source.sizes, pilot.shrinkage, pilot.ridge * pilot.part.n_rows)
+        blocks = Penalties.of(dataset.sizes, pilot.shrinkage, pilot.ridge * pilot.stats.n_rows)
         own = pilot.weights[:-1]
         shared = blocks.deviation * own.sum(axis=1) / (blocks.shared + self.n_actions * blocks.deviation)
         self.initial_weights = np.concatenate([shared, pilot.weights[-1, :1], (own - shared[:, None]).T.ravel()])
-        self.initial_rate = pilot.value if source.task.average else 0.0
+        self.initial_rate = pilot.value if dataset.task.average else 0.0
 
     def __iter__(self) -> Iterator[Steps]:
         actions = self.n_actions
-        stride = max(_ENTRIES // (2 * actions * self._source.entries), 1)
-        for piece in self._source.pieces():
-            points = piece.points
-            features = sparse.csr_array(points.features)
-            allowed = candidates(self._pilot.part, points) if points.policy is None else None
-            for start in range(0, len(piece.at), stride):
+        stride = max(_ENTRIES // (2 * actions * self._dataset.entries), 1)
+        for batch in self._dataset.batches():
+            states = batch.states
+            features = sparse.csr_array(states.features)
+            allowed = candidates(self._pilot.stats, states) if states.policy is None else None
+            for start in range(0, len(batch.at), stride):
                 rows = slice(start, start + stride)
-                to = piece.to[rows]
-                if points.policy is None:
+                to = batch.to[rows]
+                if states.policy is None:
                     following = self._pairs(features[np.repeat(to, actions)], np.tile(np.arange(actions), len(to)))
                 else:
-                    following = self._mixed(features[to], sparse.csr_array(points.policy[to]))
+                    following = self._mixed(features[to], sparse.csr_array(states.policy[to]))
                 yield Steps(
-                    self._pairs(features[piece.at[rows]], piece.actions[rows]),
-                    piece.rewards[rows],
+                    self._pairs(features[batch.at[rows]], batch.actions[rows]),
+                    batch.rewards[rows],
                     following,
-                    ~piece.going[rows],
+                    ~batch.going[rows],
                     None if allowed is None else allowed[to],
                 )
 

@@ -5,11 +5,11 @@ from typing import Any
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
 from untriad.logs import read_log
-from untriad.offline.parts import given
+from untriad.offline.estimator import Estimator
 from untriad.offline.result import Estimate
 from untriad.offline.seam import Progress
 from untriad.offline.settings import checked
-from untriad.offline.study import Study
+from untriad.offline.statistics import given
 from untriad.offline.valuing import value_of
 from untriad.policies import read_policy
 
@@ -37,10 +37,10 @@ def evaluate(
     settings = checked(False, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
     log = read_log(log)
     chosen = read_policy(policy, log)
-    study = Study(log, chosen, features, settings, progress)
-    found, fit, reason = value_of(study.pilot, given, settings, study.logged)
+    estimator = Estimator(log, chosen, features, settings, progress)
+    found, fit, reason = value_of(estimator.pilot, given, settings, estimator.logged)
     status = fit.status
-    if study.solver == "stream":
-        _, value, status = study.streamed(fit)
+    if estimator.solver == "stream":
+        _, value, status = estimator.streamed(fit)
         found = found.moved(value)
-    return study.estimate(found, fit, reason, status, chosen.name)
+    return estimator.estimate(found, fit, reason, status, chosen.name)

@@ -1,25 +1,35 @@
 """`learn`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from untriad._base.arrays import Flags, Floats
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
+from untriad.features import Custom, FeatureMap, Tabular, Tiles
 from untriad.logs import read_log
-from untriad.offline.batch import Fit, greedy_under, improve
-from untriad.offline.models import LearnedModel, model_of
-from untriad.offline.parts import Part
-from untriad.offline.ridge import fault
+from untriad.model import Model
+from untriad.offline.estimator import FOLDS, Estimator
+from untriad.offline.fits import Fit, fault, fit_control, greedy_under
+from untriad.offline.result import Estimate
 from untriad.offline.seam import Progress
 from untriad.offline.settings import Settings, checked
 from untriad.offline.shrinkage import PILOT, for_policy
-from untriad.offline.study import FOLDS, Study
+from untriad.offline.statistics import Statistics
 from untriad.offline.valuing import Valuation, value_of, with_ridge
 
 _LIGHTER = 100  # than the pilot's ridge: the least that is tried at another shrinkage
+_BELOW = 1e-9  # of the values' size: enough to lose a tie
+
+
+@dataclass(eq=False, repr=False)
+class LearnedModel(Model):
+    """A model fresh from `learn`. Once saved and loaded, it keeps the numbers of `estimate` in `info`."""
+
+    estimate: Estimate = field(kw_only=True)
 
 
 def learn(
@@ -41,64 +51,104 @@ def learn(
     """
     settings = checked(True, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
     log = read_log(log)
-    study = Study(log, None, features, settings, progress)
-    part = study.pilot
-    folds = _folds(study.folds)
-    fit, reason = _controlled(part, settings, PILOT if settings.shrinkage is None else settings.shrinkage)
+    estimator = Estimator(log, None, features, settings, progress)
+    stats = estimator.pilot
+    folds = _splits(estimator.folds)
+    fit, reason = _controlled(stats, settings, PILOT if settings.shrinkage is None else settings.shrinkage)
     if settings.shrinkage is None and fit.status != Status.DIVERGED and (amount := for_policy(fit, folds)) != PILOT:
-        fit, reason = _controlled(part, settings, amount, fit)
-    study.report(0.45)
-    found = _held_out(fit, folds, study)
+        fit, reason = _controlled(stats, settings, amount, fit)
+    estimator.report(0.45)
+    found = _held_out(fit, folds, estimator)
     weights, status = fit.weights, fit.status
-    if study.solver == "stream":
-        weights, _, status = study.streamed(fit)
-    elif part.source is not study.source and status != Status.DIVERGED:
-        whole = Part(study.source)
-        fit = improve(whole, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
+    if estimator.solver == "stream":
+        weights, _, status = estimator.streamed(fit)
+    elif stats.dataset is not estimator.dataset and status != Status.DIVERGED:
+        whole = Statistics(estimator.dataset)
+        fit = fit_control(whole, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
         if fault(fit) and settings.ridge is None:
             fit, reason = _controlled(whole, settings, fit.shrinkage)
         weights, status = fit.weights, fit.status
-    return model_of(fit.part, weights, study.estimate(found, fit, reason, status, "learned"))
+    return model_of(fit.stats, weights, estimator.estimate(found, fit, reason, status, "learned"))
 
 
-def _controlled(part: Part, settings: Settings, shrinkage: float, pilot: Fit | None = None) -> tuple[Fit, str]:
+def _controlled(stats: Statistics, settings: Settings, shrinkage: float, pilot: Fit | None = None) -> tuple[Fit, str]:
     """Each fit starts from the last that converged. A `pilot` on the same rows shows which ridges are far too light."""
     start = pilot.weights if pilot is not None and pilot.status == Status.CONVERGED else None
 
     def fit_at(ridge: float) -> Fit:
         nonlocal start
-        fit = improve(part, settings.algorithm, shrinkage, ridge, start)
+        fit = fit_control(stats, settings.algorithm, shrinkage, ridge, start)
         if (
             fit.status != Status.CONVERGED and start is not None and not ridge
         ):  # the start must not be what costs a ridge
-            fit = improve(part, settings.algorithm, shrinkage, ridge)
+            fit = fit_control(stats, settings.algorithm, shrinkage, ridge)
         start = fit.weights if fit.status == Status.CONVERGED else None
         return fit
 
     return with_ridge(fit_at, settings.ridge, 0.0 if pilot is None else pilot.ridge / _LIGHTER)
 
 
-def _folds(parts: list[Part]) -> list[tuple[Part, Part]]:
+def _splits(folds: list[Statistics]) -> list[tuple[Statistics, Statistics]]:
     """Pairs of the rows to learn from and the rows held out."""
     return [
-        (Part(each.source, np.logical_not(each.groups), [other for other in parts if other is not each]), each)  # type: ignore[arg-type]
-        for each in parts
+        (Statistics(each.dataset, np.logical_not(each.groups), [other for other in folds if other is not each]), each)  # type: ignore[arg-type]
+        for each in folds
     ]
 
 
-def _held_out(fit: Fit, folds: list[tuple[Part, Part]], study: Study) -> Valuation:
+def _held_out(fit: Fit, folds: list[tuple[Statistics, Statistics]], estimator: Estimator) -> Valuation:
     """The mean value of the policies that the same settings learn without each fold, on that fold."""
-    settings = study.settings
-    ending = all(part.finite for fold in folds for part in fold)
+    settings = estimator.settings
+    ending = all(stats.finite for fold in folds for stats in fold)
     if not folds or not ending or fit.status == Status.DIVERGED:
-        return Valuation.unknown(fit.part.shape[1])
+        return Valuation.unknown(fit.stats.shape[1])
     judging = replace(settings, ridge=None, shrinkage=None)  # what suits control would only bias the verdict
     values = []
     for done, (seen, held_out) in enumerate(folds):
         # The fixed point does not depend on the start, so starting from the whole log's leaks nothing.
-        own = improve(seen, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
+        own = fit_control(seen, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
         if own.status != Status.CONVERGED:
             own, _ = _controlled(seen, replace(settings, ridge=None), fit.shrinkage)
-        values.append(value_of(held_out, greedy_under(seen, own.weights), judging, study.logged, FOLDS)[0])
-        study.report(0.45 + 0.05 * (done + 1))
+        values.append(value_of(held_out, greedy_under(seen, own.weights), judging, estimator.logged, FOLDS)[0])
+        estimator.report(0.45 + 0.05 * (done + 1))
     return Valuation.mean(values)
+
+
+def model_of(stats: Statistics, weights: Floats, estimate: Estimate) -> LearnedModel:
+    dataset = stats.dataset
+    if estimate.status == Status.DIVERGED:  # no such weights may pass for values
+        weights = np.zeros_like(weights)
+    features, one = _with_one(stats)
+    table = one[:, None] * weights[-1]
+    table[: len(weights) - 1] += weights[:-1]
+    allowed = _allowed(stats)
+    if dataset.tabular:
+        # An untried action has its state's value, which can tie with the best that was tried.
+        tried = stats.mean[:-1] > 0
+        best = np.where(tried, table, -np.inf).max(axis=1, keepdims=True)
+        lower = best - _BELOW * (np.abs(table).max() or 1.0)
+        table = np.where(tried | np.isinf(best), table, np.minimum(table, lower))
+    elif not (tried := stats.mean[-1] > 0).all():
+        # The mean of the tried actions is never above their best.
+        lower = table[:, tried].mean(axis=1) - _BELOW * (stats.size(weights) or 1.0) * one
+        table[:, ~tried] = lower[:, None]
+    return LearnedModel(features, dataset.log.actions, table, allowed, estimate.to_dict(), estimate=estimate)
+
+
+def _with_one(stats: Statistics) -> tuple[FeatureMap, Floats]:
+    """The model's features, and their weights that predict 1 in every state. A user's own gain a constant."""
+    features = stats.dataset.features
+    if isinstance(features, Custom):
+        features = replace(features, constant=np.ones(1, bool))
+        return features, (np.arange(features.size) == features.size - 1).astype(float)
+    # A table's features add up to 1, as do those of a tiling. The other kinds begin with a constant.
+    count = features.size if isinstance(features, Tabular) else features.blocks[0] if isinstance(features, Tiles) else 1
+    return features, (np.arange(features.size) < count).astype(float)
+
+
+def _allowed(stats: Statistics) -> Flags | None:
+    """For a table, the actions that the log ever allows in each state."""
+    if not stats.dataset.tabular:
+        return None
+    states = next(stats.dataset.batches()).states
+    return None if states.allowed is None else states.features[:, :-1].T @ states.allowed.astype(float) > 0

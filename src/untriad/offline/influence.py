@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from untriad._base.arrays import Floats
-from untriad.offline.batch import Fit
 from untriad.offline.coverage import Coverage
-from untriad.offline.moments import blocks, rows_of
+from untriad.offline.fits import Fit
+from untriad.offline.products import blocks, rows_of
 
 _REPLICATES = 200
 _DOUBT = 2.0  # times the errors' kurtosis: the rows that the pooled variance counts for
@@ -34,29 +34,29 @@ class Assessment:
 
 def assess(fit: Fit, seed: int) -> Assessment:
     """One pass over the fit's rows."""
-    part, task, value = fit.part, fit.part.task, fit.value
-    coverage, totals = Coverage(part, seed), _Totals(part.source.n_groups)
+    stats, task, value = fit.stats, fit.stats.task, fit.value
+    coverage, totals = Coverage(stats, seed), _Totals(stats.dataset.n_groups)
     n_starts, known = 0.0, None
-    for piece in part.pieces():
-        points = piece.points
-        if known is not points:
-            known, policy = points, fit.choice(points)
-            q_values, weights = points.features @ fit.weights, points.features @ fit.importance
+    for batch in stats.batches():
+        states = batch.states
+        if known is not states:
+            known, policy = states, fit.choice(states)
+            q_values, weights = states.features @ fit.weights, states.features @ fit.importance
             values = np.einsum("sa,sa->s", q_values, policy)
             leverages = np.zeros(q_values.shape)
             for action, column in enumerate(leverages.T):
-                rows = np.arange(len(column)) if part.source.countable else piece.at[piece.actions == action]
-                for block in blocks(len(rows), points.features):
-                    some = rows_of(points.features, rows[block])
+                rows = np.arange(len(column)) if stats.dataset.countable else batch.at[batch.actions == action]
+                for block in blocks(len(rows), states.features):
+                    some = rows_of(states.features, rows[block])
                     column[rows[block]] = np.minimum(fit.regression.leverage(some, action), 1)
             if not task.average:
-                n_starts += points.starts.sum()
-                totals.starts += points.starts @ (values - value) ** 2
-        pairs = piece.at.astype(np.intp) * part.shape[1] + piece.actions
-        errors = piece.rewards + task.discount * piece.going * values.take(piece.to) - q_values.take(pairs)
+                n_starts += states.starts.sum()
+                totals.starts += states.starts @ (values - value) ** 2
+        pairs = batch.at.astype(np.intp) * stats.shape[1] + batch.actions
+        errors = batch.rewards + task.discount * batch.going * values.take(batch.to) - q_values.take(pairs)
         omega = weights.take(pairs)
-        totals.add(piece.group, omega, errors - value * task.average, leverages.take(pairs))
-        coverage.add(points, policy, np.bincount(piece.to, task.discount * piece.going * omega, len(values)))
+        totals.add(batch.group, omega, errors - value * task.average, leverages.take(pairs))
+        coverage.add(states, policy, np.bincount(batch.to, task.discount * batch.going * omega, len(values)))
     totals.starts /= max(n_starts * (n_starts - 1), 1)
     low, high, variance, errors = totals.interval(task.spread, seed)
     return Assessment(value, value + low, value + high, variance, errors, *coverage.shares())

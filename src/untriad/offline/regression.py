@@ -106,11 +106,11 @@ class DenseGram(Gram):
         root = np.linalg.cholesky(squares + np.diag(deviation))
         for each in root:
             each[:] = lapack.dtrtri(each.T, lower=0)[0].T
-        turned = root.transpose(0, 2, 1)
+        transposed = root.transpose(0, 2, 1)
         # With the deviations eliminated, `kept` is what remains of each action's sums for the shared block.
         kept = np.zeros_like(self.blocks)
         kept[:, :-1, :-1] = deviation[:, None] * np.array([each.T @ each for each in root])
-        kept[:, -1, :-1] = -(self.blocks[:, -1:, :-1] @ turned @ root)[:, 0]
+        kept[:, -1, :-1] = -(self.blocks[:, -1:, :-1] @ transposed @ root)[:, 0]
         kept[:, -1, -1] = 1
         evidence = (kept @ self.blocks).sum(axis=0)
         evidence[-1, :-1] = evidence[:-1, -1]  # the same, with less rounding
@@ -122,7 +122,7 @@ class DenseGram(Gram):
             if root.size <= _CACHED:
                 shared = lapack.dgetrs(*factors, _each(kept, inner).sum(axis=1))[0]
                 found = (shared @ kept).T
-                found[:-1] += _each(turned, _each(root, inner[:-1]))
+                found[:-1] += _each(transposed, _each(root, inner[:-1]))
             else:  # the same from the triangles alone, since reading the matrices is then what takes the time
                 alone, edge = _through(root, inner[:-1]), kept[:, -1, :-1].T
                 right = np.append(deviation * alone.sum(axis=1), inner[-1].sum() + np.vdot(edge, inner[:-1]))
@@ -134,7 +134,7 @@ class DenseGram(Gram):
             return result
 
         def leverage(features: Matrix, action: int) -> Floats:
-            rows = features[:, slice(-1) if len(used) == features.shape[1] else own] @ turned[action]
+            rows = features[:, slice(-1) if len(used) == features.shape[1] else own] @ transposed[action]
             return np.einsum("ij,ij->i", rows, rows)
 
         return Regression(weights, leverage)

@@ -10,9 +10,8 @@ import numpy as np
 
 from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm
-from untriad.offline.batch import Fit, follow
-from untriad.offline.parts import Part
-from untriad.offline.ridge import fault
+from untriad.offline.fits import Fit, fault, fit_policy
+from untriad.offline.statistics import Statistics
 
 SLIGHT = 0.1  # where evaluation starts
 PILOT = 10.0  # in control, for the fit whose backups the amounts are compared on
@@ -34,7 +33,7 @@ class Path:
     def __getitem__(self, amount: float) -> Fit:
         if amount not in self._fits:
             fit = self._first
-            self._fits[amount] = follow(fit.part, self._algorithm, fit.choice, fit.bootstrap, amount, fit.ridge)
+            self._fits[amount] = fit_policy(fit.stats, self._algorithm, fit.choice, fit.bootstrap, amount, fit.ridge)
         return self._fits[amount]
 
     def start(self) -> Fit:
@@ -65,7 +64,7 @@ class Path:
         for amount in _FOR_A_VALUE:
             if amount <= fit.shrinkage or not _possible(other := self[amount]):
                 continue
-            shift = (other.value - fit.part.task.clipped(fit.value)) ** 2
+            shift = (other.value - fit.stats.task.clipped(fit.value)) ** 2
             if not shift < lowest + _EVIDENCE**2 * variance:
                 break
             left = variance * (other.leaning / fit.leaning) ** 2
@@ -80,20 +79,20 @@ def _trapped(less: Fit, more: Fit) -> bool:
 
 
 def _possible(fit: Fit) -> bool:
-    return fault(fit) is None and np.isclose(fit.part.task.clipped(fit.value), fit.value, rtol=1e-9, atol=0).item()
+    return fault(fit) is None and np.isclose(fit.stats.task.clipped(fit.value), fit.value, rtol=1e-9, atol=0).item()
 
 
-def for_policy(pilot: Fit, folds: list[tuple[Part, Part]]) -> float:
+def for_policy(pilot: Fit, folds: list[tuple[Statistics, Statistics]]) -> float:
     """The amount with which the regression best predicts the pilot's backups on rows that it has not seen."""
-    centred = pilot.weights - pilot.part.flat  # so that the rewards' level costs no digits
+    centred = pilot.weights - pilot.stats.flat  # so that the rewards' level costs no digits
 
-    def backups(part: Part) -> Floats:
-        own = part.bootstrap(pilot.choice).ahead(pilot.weights) + part.paid - part.gram.times(pilot.part.flat)
-        if part.task.average:  # the part took its own mean prediction for the rate
-            own += part.mean * (part.level(centred) - pilot.part.level(centred))
+    def backups(stats: Statistics) -> Floats:
+        own = stats.bootstrap(pilot.choice).ahead(pilot.weights) + stats.rewards - stats.gram.times(pilot.stats.flat)
+        if stats.task.average:  # the fold took its own mean prediction for the rate
+            own += stats.mean * (stats.level(centred) - pilot.stats.level(centred))
         return own
 
-    whole = backups(pilot.part)
+    whole = backups(pilot.stats)
     sums = [backups(held_out) for _, held_out in folds]
 
     @cache

@@ -54,10 +54,10 @@ def survey(log: Log, discount: float, average: bool) -> Task:
             factors = (discount ** np.arange(oldest + 1)).take(ages)
         elif discount < 1:
             np.power(discount, ages, out=factors, where=ages < counted)
-        paid = np.where(lengths > 0, np.add.reduceat(rewards * factors, edges[:-1]), 0.0)
-        returns += float(paid.sum())
-        paid = np.append(paid[0] + open_return, paid[1:])
-        finished, open_return = finished + float(paid[:-1] @ paid[:-1]), float(paid[-1])
+        earned = np.where(lengths > 0, np.add.reduceat(rewards * factors, edges[:-1]), 0.0)
+        returns += float(earned.sum())
+        earned = np.append(earned[0] + open_return, earned[1:])
+        finished, open_return = finished + float(earned[:-1] @ earned[:-1]), float(earned[-1])
         age, longest = int(ages[-1]) + 1, max(longest, oldest + 1)
         endings += int(chunk.terminated.sum())
     assert origin is not None

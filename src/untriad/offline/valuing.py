@@ -1,4 +1,4 @@
-"""A policy's value on a part of a log, with its interval."""
+"""A policy's value on a log or a fold of it, with its interval."""
 
 import math
 from collections.abc import Callable
@@ -9,11 +9,10 @@ import numpy as np
 from untriad._base.arrays import Floats
 from untriad._base.status import Status
 from untriad.offline import shrinkage
-from untriad.offline.batch import Fit, follow, greedy_under
+from untriad.offline.fits import Fit, fault, fit_policy, greedy_under, steadied
 from untriad.offline.influence import assess
-from untriad.offline.parts import Choice, Part, given
-from untriad.offline.ridge import fault, steadied
 from untriad.offline.settings import Settings
+from untriad.offline.statistics import Choice, Statistics, given
 
 _STATES_ONLY = 1e12  # a shrinkage that leaves no difference between actions
 _MOST_UNCOVERED = 0.9
@@ -49,17 +48,19 @@ class Valuation:
 
 
 def value_of(
-    part: Part, choice: Choice, settings: Settings, logged: float, folds: int = 1
+    stats: Statistics, choice: Choice, settings: Settings, logged: float, folds: int = 1
 ) -> tuple[Valuation, Fit, str]:
     """Also the fit that gave the value, and the reason for its ridge. `logged` is the logged policy's value.
 
     A value that will be averaged over `folds` has less noise to shrink away.
     """
-    algorithm, bootstrap = settings.evaluator, part.bootstrap(choice)
+    algorithm, bootstrap = settings.evaluator, stats.bootstrap(choice)
     amount = shrinkage.SLIGHT if settings.shrinkage is None else settings.shrinkage
-    fit, reason = with_ridge(lambda ridge: follow(part, algorithm, choice, bootstrap, amount, ridge), settings.ridge)
+    fit, reason = with_ridge(
+        lambda ridge: fit_policy(stats, algorithm, choice, bootstrap, amount, ridge), settings.ridge
+    )
     if fit.status == Status.DIVERGED:
-        return Valuation.unknown(part.shape[1]), fit, reason
+        return Valuation.unknown(stats.shape[1]), fit, reason
     # The interval is that of a fit with next to no shrinkage, so shrinkage cannot bias it.
     path = shrinkage.Path(fit, algorithm)
     plain = path.start()
@@ -72,7 +73,7 @@ def value_of(
     bias = abs(plain.value - slight.value) if plain.shrinkage > slight.shrinkage and not fault(slight) else 0.0
     # Unsupported decisions count as ordinary ones. They may be as far from ordinary as the supported ones are.
     share = min(found.uncovered, _MOST_UNCOVERED)
-    doubt = bias + (share / (1 - share) * abs(part.task.clipped(plain.value) - logged) if share else 0.0)
+    doubt = bias + (share / (1 - share) * abs(stats.task.clipped(plain.value) - logged) if share else 0.0)
     about = Valuation(
         plain.value, found.low - doubt, found.high + doubt, found.errors, found.decisions, found.unsupported
     )
@@ -83,13 +84,13 @@ def with_ridge(fit_at: Callable[[float], Fit], ridge: float | None, least: float
     return steadied(fit_at, least) if ridge is None else (fit_at(ridge), "The ridge was given.")
 
 
-def on_policy_value(part: Part, settings: Settings) -> float:
+def on_policy_value(stats: Statistics, settings: Settings) -> float:
     """The logged policy's value as the features see it, from a fit of the states' values."""
-    if part.task.observed is not None and (part.task.average or part.task.margin == 1):  # nothing is bootstrapped
-        return part.task.observed
+    if stats.task.observed is not None and (stats.task.average or stats.task.margin == 1):  # nothing is bootstrapped
+        return stats.task.observed
 
     # Any policy will do, since all actions have the state's value. This one's sums are needed anyway.
-    choice = greedy_under(part, part.flat) if part.source.policy is None else given
-    bootstrap = part.bootstrap(choice)
-    fit, _ = steadied(lambda ridge: follow(part, settings.evaluator, choice, bootstrap, _STATES_ONLY, ridge))
-    return part.task.clipped(fit.value)
+    choice = greedy_under(stats, stats.flat) if stats.dataset.policy is None else given
+    bootstrap = stats.bootstrap(choice)
+    fit, _ = steadied(lambda ridge: fit_policy(stats, settings.evaluator, choice, bootstrap, _STATES_ONLY, ridge))
+    return stats.task.clipped(fit.value)

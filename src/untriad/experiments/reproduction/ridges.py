@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 
 from untriad.algorithms import TD, Algorithm, Polyak, QLearning
 from untriad.analysis import System, WeightedTransitions, from_problem, stability
-from untriad.analysis.moments import moments
+from untriad.analysis.linear import moments
 from untriad.experiments.reproduction.result import Reproduction, Rows, finish, titled
 from untriad.plots.canvas import new_figure
 from untriad.problems import kolter, load_problem, true_values

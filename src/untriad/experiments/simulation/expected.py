@@ -10,8 +10,7 @@ from untriad._base.arrays import Floats
 from untriad._base.errors import InputError, number, whole
 from untriad.algorithms import Algorithm, Periodic, Polyak, make_algorithm
 from untriad.analysis.dynamics import ExpectedUpdate, TargetField, project
-from untriad.analysis.moments import MOST_DENSE
-from untriad.analysis.transitions import from_problem
+from untriad.analysis.linear import MOST_DENSE
 from untriad.engine.batch import configure
 from untriad.engine.binding import lazily
 from untriad.engine.monitor import tick
@@ -21,6 +20,7 @@ from untriad.experiments.simulation.experiment import Experiment
 from untriad.experiments.simulation.paths import ExpectedPath, TargetFlow
 from untriad.experiments.simulation.runner import MAX_NUMBERS
 from untriad.problems import load_problem
+from untriad.solvers.transitions import from_problem
 
 MAX_STEPS = 10**8
 MAX_DURATION = 1e4

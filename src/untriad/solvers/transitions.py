@@ -41,7 +41,7 @@ class WeightedTransitions:
     initial_weights: Floats | None = None
     finite_values: bool = False  # the rows are a whole model, whose true values are known to be finite
     independent: bool = False  # each step's state is drawn afresh
-    outcome_rewards: Callable[[Floats], Floats] | None = None  # see `paid_arrivals`, if rewards depend on the outcome
+    outcome_rewards: Callable[[Floats], Floats] | None = None  # `rewarded_arrivals`, if outcomes set the rewards
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -91,7 +91,7 @@ class WeightedTransitions:
         result = shares @ self.successors
         return result if self.restart is None else result + (shares @ self.ending) * self.restart
 
-    def paid_arrivals(self, shares: Floats) -> Floats:
+    def rewarded_arrivals(self, shares: Floats) -> Floats:
         """`arrivals`, with each step weighted by its reward."""
         return self.arrivals(shares * self.rewards) if self.outcome_rewards is None else self.outcome_rewards(shares)
 

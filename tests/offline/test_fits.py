@@ -5,14 +5,14 @@ import pytest
 from scipy import sparse
 
 import untriad as ut
-from untriad.analysis.transitions import dense
 from untriad.offline import regression
-from untriad.offline.batch import follow, greedy_under
 from untriad.offline.design import LogDesign
+from untriad.offline.estimator import Estimator
+from untriad.offline.fits import fit_policy, greedy_under
 from untriad.offline.numbering import Numbering
 from untriad.offline.settings import checked
-from untriad.offline.study import Study
 from untriad.policies import read_policy
+from untriad.solvers.transitions import dense
 
 
 def two_hot(states):
@@ -27,13 +27,13 @@ def test_the_fixed_point_is_the_papers(features, states, average, ridge):
     problem = ut.random_problem(states, 3, seed=0, successors=3)
     log = ut.write_log(problem, steps=400)
     settings = checked(False, None if average else 0.9, average, "batch", None, ridge, 2.0, 0)
-    part = Study(log, read_policy(problem.policy, log), features, settings, None).pilot
+    stats = Estimator(log, read_policy(problem.policy, log), features, settings, None).pilot
 
-    def choice(points):
-        return points.policy
+    def choice(states):
+        return states.policy
 
-    fit = follow(part, settings.algorithm, choice, part.bootstrap(choice), 2.0, ridge)
-    design = LogDesign(part.source, fit)
+    fit = fit_policy(stats, settings.algorithm, choice, stats.bootstrap(choice), 2.0, ridge)
+    design = LogDesign(stats.dataset, fit)
     (steps,) = design
     x, following, rewards = steps.x.toarray(), steps.next_x.toarray(), steps.rewards
     weights = design.initial_weights
@@ -41,8 +41,8 @@ def test_the_fixed_point_is_the_papers(features, states, average, ridge):
     assert errors @ x / 400 == pytest.approx((design.penalty + ridge * design.ridge_scales) * weights, abs=1e-7)
 
     # The importance is the value's derivative by a reward, and the value is linear in the rewards.
-    (piece,) = part.pieces()
-    importance = (piece.points.features @ fit.importance)[piece.at, piece.actions]
+    (batch,) = stats.batches()
+    importance = (batch.states.features @ fit.importance)[batch.at, batch.actions]
     assert importance @ rewards == pytest.approx(fit.value, abs=1e-4)
 
 
@@ -62,8 +62,8 @@ def test_both_ways_of_the_dense_regression_solve_the_normal_equations(cached, mo
 def test_equal_rows_get_equal_numbers_across_calls():
     rng, numbering = np.random.default_rng(0), Numbering()
     rows = rng.integers(-40, 40, (6000, 2)).astype(float)
-    results = [numbering(part) for part in np.split(rows, 3)]
-    known = np.concatenate([part[new] for part, (_, new) in zip(np.split(rows, 3), results, strict=True)])
+    results = [numbering(each) for each in np.split(rows, 3)]
+    known = np.concatenate([each[new] for each, (_, new) in zip(np.split(rows, 3), results, strict=True)])
     assert np.array_equal(known[np.concatenate([numbers for numbers, _ in results])], rows)
     assert len(known) == len(np.unique(rows, axis=0))
 
@@ -79,11 +79,11 @@ def test_sums_that_are_updated_and_added_up_are_those_of_the_rows(features):
         terminated=rng.random(900) < 0.2,
         episode=np.arange(900),
     )
-    part = Study(log, None, features, checked(True, 0.9, False, "batch", None, 0.0, 1.0, 0), None).pilot
+    stats = Estimator(log, None, features, checked(True, 0.9, False, "batch", None, 0.0, 1.0, 0), None).pilot
     (rows,) = log.chunks()
-    x, following = (dense(part.source.features.with_constant(each)) for each in (rows.states, rows.next_states))
+    x, following = (dense(stats.dataset.features.with_constant(each)) for each in (rows.states, rows.next_states))
     for _ in range(3):
-        chooser, weights = rng.normal(size=(2, *part.shape))
+        chooser, weights = rng.normal(size=(2, *stats.shape))
         backups = 0.9 * ~rows.terminated * (following @ weights)[np.arange(900), (following @ chooser).argmax(axis=1)]
-        found = part.bootstrap(greedy_under(part, chooser)).ahead(weights)
+        found = stats.bootstrap(greedy_under(stats, chooser)).ahead(weights)
         assert found == pytest.approx(x.T @ (np.eye(3)[rows.actions] * backups[:, None]), abs=1e-8)

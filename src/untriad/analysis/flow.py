@@ -16,9 +16,8 @@ from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis.forms import form_of
 from untriad.analysis.joint import system_at
-from untriad.analysis.linear import Equilibrium, System, decisive
-from untriad.analysis.outcome import Outcome
-from untriad.analysis.transitions import WeightedTransitions, dense
+from untriad.analysis.linear import Equilibrium, Outcome, System, decisive
+from untriad.solvers.transitions import WeightedTransitions, dense
 
 _STEPS = 600
 _DRIFT = 0.15  # the share of a step that a change of policy within it may spoil
@@ -30,7 +29,7 @@ _MOST_KEPT = 2**22  # numbers in the systems that are kept for reuse
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Motion:
     """The linear motion `θ̇ = push − matrix·θ` under one pair of policies."""
 
     system: System
@@ -51,74 +50,74 @@ class Flow:
     def __init__(self, transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) -> None:
         self.transitions, self.algorithm, self.ridge = transitions, algorithm, ridge
         self.start = transitions.start(algorithm)
-        self._pieces: dict[bytes, Piece] = {}
+        self._motions: dict[bytes, Motion] = {}
         self._like: System | None = None
         self._smooth = algorithm.soft or getattr(algorithm, "softmax_share", 0) > 0
         self._descends = algorithm.gradient and form_of(transitions, algorithm).paper
         self._periodic = isinstance(algorithm.target, Periodic)
-        self._first = first = self.piece(self.start)
+        self._first = first = self.motion(self.start)
         # The time in which the fastest direction moves, and the size of a first guess at the answer.
         self._tick = 1.0 if algorithm.target is not None else 1 / (norm(first.system.held(ridge), 1) or 1.0)
         self._scale = float(norm(self.start) + norm(first.system.motion(ridge, target=True)[1])) or 1.0
 
-    def piece(self, point: Floats) -> Piece:
+    def motion(self, point: Floats) -> Motion:
         transitions = self.transitions
         weights = point[: transitions.n_features]
         policy = transitions.policy_at(weights, self.algorithm)
         key = b"" if self._smooth else policy.tobytes()
-        if key in self._pieces:
-            return self._pieces[key]
+        if key in self._motions:
+            return self._motions[key]
         system = system_at(transitions, self.algorithm, policy, transitions.shares_at(weights), self._like)
         if transitions.behavior is None:
             self._like = system
-        piece = Piece(system, *system.motion(self.ridge), self.ridge, self.start)
-        if key and len(self._pieces) * (policy.size + 4 * len(point) ** 2) < _MOST_KEPT:
-            self._pieces[key] = piece
-        return piece
+        motion = Motion(system, *system.motion(self.ridge), self.ridge, self.start)
+        if key and len(self._motions) * (policy.size + 4 * len(point) ** 2) < _MOST_KEPT:
+            self._motions[key] = motion
+        return motion
 
     def follow(self, point: Floats | None = None) -> Outcome:
         """What becomes of a run from `point`, or from the initial weights."""
         point = self.start if point is None else point
-        piece, length = self.piece(point), self._tick / 2
+        motion, length = self.motion(point), self._tick / 2
         far, sizes, time = _FAR * max(self._scale, float(norm(point))), [], 0.0
         check = 8  # the next step at which a smooth motion is tried for a fixed point
         # The gradient family's goal has poles where A is singular. It needs short steps there, and may be caught.
         shortest, caught = self._tick / (1e6 if self._descends else 8), 0
         for step in range(_STEPS):
             with np.errstate(all="ignore"):
-                after = point + piece.velocity(point) if self._periodic else _advance(piece, point, length)
+                after = point + motion.velocity(point) if self._periodic else _advance(motion, point, length)
                 size = float(norm(after))
             if not self._periodic and not size < 1e3 * max(float(norm(point)), self._scale):
                 length /= 4
                 continue
             if not size < far:
-                return self._lost("diverges", piece, point)
-            following = self.piece(after)
-            spoilt = 0.0 if following is piece else length * norm(following.velocity(after) - piece.velocity(after))
+                return self._lost("diverges", motion, point)
+            following = self.motion(after)
+            spoilt = 0.0 if following is motion else length * norm(following.velocity(after) - motion.velocity(after))
             allowed = _DRIFT * norm(after - point)
             if not self._periodic and spoilt > 2 * allowed and length > shortest:
                 length /= 3
                 continue
             caught += self._descends and length <= shortest
             if caught > _CAUGHT:
-                return self._arrival(piece, point, steep=True) or self._lost("wanders", piece, point)
-            due = step >= check if self._smooth else following is piece
-            point, piece, time = after, following, time + (1.0 if self._periodic else length)
+                return self._arrival(motion, point, steep=True) or self._lost("wanders", motion, point)
+            due = step >= check if self._smooth else following is motion
+            point, motion, time = after, following, time + (1.0 if self._periodic else length)
             length = min(length * (2 if spoilt <= allowed / 2 else 1), 1e14 * self._tick)
             sizes.append((time, size))
             if due:
                 check = step + 4 + step // 4
-                if (outcome := self._arrival(piece, point, steep=length < self._tick / 4)) is not None:
+                if (outcome := self._arrival(motion, point, steep=length < self._tick / 4)) is not None:
                     return outcome
-            if size < 1e-12 * self._scale and not piece.push.any():
+            if size < 1e-12 * self._scale and not motion.push.any():
                 # Without rewards all policies meet at 0, and the path may spiral in through several of them.
                 rate = float(np.log(self._scale / max(size, 1e-300)) / time)
-                return Outcome("settles", np.zeros(len(point)), rate, None, piece.system)
-        return self._undecided(piece, point, np.array(sizes))
+                return Outcome("settles", np.zeros(len(point)), rate, None, motion.system)
+        return self._undecided(motion, point, np.array(sizes))
 
-    def _arrival(self, piece: Piece, point: Floats, *, steep: bool) -> Outcome | None:
+    def _arrival(self, motion: Motion, point: Floats, *, steep: bool) -> Outcome | None:
         """The outcome, if `point` is close to a stable fixed point."""
-        goal = point if steep else piece.equilibrium.point
+        goal = point if steep else motion.equilibrium.point
         if goal is None or norm(goal - point) > _NEAR * norm(goal) + 1e-12 * self._scale:
             return None
         found = self.solve(goal)
@@ -126,9 +125,9 @@ class Flow:
             return None
         if norm(found.point - point) > 5 * _NEAR * norm(found.point) + 1e-11 * self._scale:
             return None
-        return Outcome("settles", found.point, found.margin, found.eigenvalue, self.piece(found.point).system)
+        return Outcome("settles", found.point, found.margin, found.eigenvalue, self.motion(found.point).system)
 
-    def _undecided(self, piece: Piece, point: Floats, path: Floats) -> Outcome:
+    def _undecided(self, motion: Motion, point: Floats, path: Floats) -> Outcome:
         """Judge a path that is still under way by the trend of its size, and of its distance to a fixed point."""
         times, sizes = path.T
         middle, late = (sizes[len(sizes) * part // 4 :][: len(sizes) // 4].max() for part in (2, 3))
@@ -136,58 +135,60 @@ class Flow:
         if found is not None and found.point is not None and found.margin > 0 and found.point.any():
             goal = norm(found.point)
             if abs(late - goal) < 0.9 * abs(middle - goal) or norm(point - found.point) < _NEAR * goal:
-                return Outcome("settles", found.point, found.margin, found.eigenvalue, self.piece(found.point).system)
+                return Outcome("settles", found.point, found.margin, found.eigenvalue, self.motion(found.point).system)
         growth = float(np.log(late / middle) / (times[-1] - times[len(times) * 3 // 4]))
-        if late < 0.95 * middle and not piece.push.any():
-            return Outcome("settles", np.zeros(len(point)), -growth, None, piece.system)
+        if late < 0.95 * middle and not motion.push.any():
+            return Outcome("settles", np.zeros(len(point)), -growth, None, motion.system)
         if self.algorithm.gradient and self._shrinks():  # the path slides along ties, too slowly to follow to its end
-            last = piece.equilibrium
-            return Outcome("settles", last.point, last.margin, last.eigenvalue, piece.system)
-        return self._lost("diverges" if late > 1.05 * middle else "wanders", piece, point)
+            last = motion.equilibrium
+            return Outcome("settles", last.point, last.margin, last.eigenvalue, motion.system)
+        return self._lost("diverges" if late > 1.05 * middle else "wanders", motion, point)
 
     def _shrinks(self) -> bool:
         """Whether there are no rewards, and ‖w‖ falls under each greedy policy met, and so under any mix of them."""
-        return bool(self._pieces) and all(
+        return bool(self._motions) and all(
             not each.push.any()
             and each.equilibrium.margin > 0
             and np.linalg.eigvalsh(each.matrix + each.matrix.T)[0] > -1e-12 * norm(each.matrix)
-            for each in self._pieces.values()
+            for each in self._motions.values()
         )
 
-    def _lost(self, fate: str, piece: Piece, point: Floats) -> Outcome:
+    def _lost(self, fate: str, motion: Motion, point: Floats) -> Outcome:
         fate = "wanders" if self._descends else fate  # it descends an objective under every policy
-        found, last = self.solve(self.start) or self.solve(point), piece.equilibrium
+        found, last = self.solve(self.start) or self.solve(point), motion.equilibrium
         eigenvalue = last.eigenvalue if last.margin <= 0 else None
-        return Outcome(fate, None if found is None else found.point, min(last.margin, 0.0), eigenvalue, piece.system)
+        return Outcome(fate, None if found is None else found.point, min(last.margin, 0.0), eigenvalue, motion.system)
 
     def solve(self, point: Floats) -> Equilibrium | None:
         """A fixed point near `point`, stable or not, by Newton's method: policy iteration, if it is greedy."""
-        seen: list[Piece] = []
+        seen: list[Motion] = []
         for _ in range(30):
-            piece = self.piece(point)
-            if piece in seen or (goal := piece.equilibrium.point) is None or not norm(goal) < 1e100:
+            motion = self.motion(point)
+            if motion in seen or (goal := motion.equilibrium.point) is None or not norm(goal) < 1e100:
                 return None
-            seen.append(piece)
+            seen.append(motion)
             if not self._smooth:
-                slack = norm(self.piece(goal).velocity(goal))
-                if slack <= 1e-11 * (norm(piece.push) + norm(piece.matrix) * norm(goal)):
-                    return piece.equilibrium
+                slack = norm(self.motion(goal).velocity(goal))
+                if slack <= 1e-11 * (norm(motion.push) + norm(motion.matrix) * norm(goal)):
+                    return motion.equilibrium
                 point = goal
                 continue
-            directions = piece.system.directions(self.ridge)
-            slope = self._slope(point, piece, directions)
+            directions = motion.system.directions(self.ridge)
+            slope = self._slope(point, motion, directions)
             if norm(goal - point) <= 1e-9 * norm(goal) + 1e-14 * self._scale:
                 return Equilibrium(goal, *decisive(np.linalg.eigvals(slope), self.algorithm))
             across = goal - point - directions @ ((goal - point) @ directions)
-            point = point + across + directions @ np.linalg.lstsq(slope, piece.velocity(point + across) @ directions)[0]
+            point = (
+                point + across + directions @ np.linalg.lstsq(slope, motion.velocity(point + across) @ directions)[0]
+            )
         return None
 
-    def _slope(self, point: Floats, piece: Piece, directions: Floats) -> Floats:
+    def _slope(self, point: Floats, motion: Motion, directions: Floats) -> Floats:
         """M with the policies' own response added: minus the Jacobian of the motion."""
-        nudge, velocity = 1e-7 * max(float(norm(point)), 1e-3 * self._scale), piece.velocity(point)
-        slope = piece.matrix @ directions
+        nudge, velocity = 1e-7 * max(float(norm(point)), 1e-3 * self._scale), motion.velocity(point)
+        slope = motion.matrix @ directions
         for column, direction in enumerate(directions.T):
-            slope[:, column] -= (self.piece(point + nudge * direction).velocity(point) - velocity) / nudge
+            slope[:, column] -= (self.motion(point + nudge * direction).velocity(point) - velocity) / nudge
         return directions.T @ slope
 
     def starts(self, size: float) -> list[Floats]:
@@ -226,9 +227,9 @@ class Flow:
         return transitions.discount * float(np.abs(fit).sum(axis=1).max())
 
 
-def _advance(piece: Piece, point: Floats, length: float) -> Floats:
-    velocity = piece.velocity(point)
+def _advance(motion: Motion, point: Floats, length: float) -> Floats:
+    velocity = motion.velocity(point)
     speed = norm(velocity) or 1.0
     generator = np.zeros((len(point) + 1,) * 2)
-    generator[:-1, :-1], generator[:-1, -1] = -length * piece.matrix, length * velocity / speed
+    generator[:-1, :-1], generator[:-1, -1] = -length * motion.matrix, length * velocity / speed
     return point + speed * expm(generator)[:-1, -1]

@@ -1,6 +1,7 @@
 """What `evaluate` and `learn` share: features and solver for a log, and the estimate that they hand back."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +13,13 @@ from untriad._base.status import Status
 from untriad.features import MAX_TABULAR_STATES, FeatureMap, fit_features
 from untriad.features.tabular import distinct_rows
 from untriad.logs import Log
-from untriad.offline.batch import Fit
-from untriad.offline.cautions import cautions
+from untriad.offline.dataset import Dataset
 from untriad.offline.design import LogDesign
-from untriad.offline.parts import MOST_MOMENTS, Part
-from untriad.offline.pieces import Source
-from untriad.offline.result import ActionShare, Estimate
+from untriad.offline.fits import Fit
+from untriad.offline.result import POORLY_COVERED, ActionShare, Estimate
 from untriad.offline.seam import Progress
 from untriad.offline.settings import Settings
+from untriad.offline.statistics import MOST_MOMENTS, Statistics
 from untriad.offline.task import survey
 from untriad.offline.valuing import Valuation, on_policy_value
 from untriad.policies import Policy
@@ -33,9 +33,10 @@ _HELD_BYTES = 200_000_000  # of features
 _QUICK_BLOCKS, _MOST_BLOCKS = 2**21, 2**24  # entries of the actions' dense Σφφᵀ
 _MOST_TILES = 512
 _NARROW = 300  # features in the pilot of a log that has too many
+_CLEAR = 4.0  # standard errors
 
 
-class Study:
+class Estimator:
     """`pilot` is the whole log, or as much of it as the solver can hold."""
 
     def __init__(
@@ -48,10 +49,10 @@ class Study:
         # A table that the user fitted may lack some of the log's states, whose rows are then not one-hot.
         tabular = self.features.kind == "tabular" and self.features is not features
 
-        def source() -> Source:
-            return Source(log, self.features, policy, self.task, tabular, settings.seed)
+        def dataset() -> Dataset:
+            return Dataset(log, self.features, policy, self.task, tabular, settings.seed)
 
-        self.source = whole = source()
+        self.dataset = whole = dataset()
         whole.countable |= distinct is not None and distinct <= min(log.n_rows // 2, _HELD_BYTES // whole.row_bytes)
         share = 1.0 if whole.countable else min(_HELD_BYTES // whole.row_bytes / log.n_rows, 1.0)
         size, actions = self.features.size, whole.n_actions
@@ -71,14 +72,14 @@ class Study:
         # The batch solver evaluates a policy in a few passes, however long the log. All else takes many.
         some = whole
         if share < 1 and (self.solver == "stream" or policy is None):
-            some = source()
+            some = dataset()
             some.hold(share)
         if wide and self.solver == "stream":
             some.narrow(min(math.isqrt(_QUICK_BLOCKS // actions), _NARROW))
-        self.folds: list[Part] = []  # of the pilot, in control
+        self.folds: list[Statistics] = []  # of the pilot, in control
         if policy is None and some.n_groups >= FOLDS:
-            self.folds = [Part(some, np.arange(some.n_groups) % FOLDS == each) for each in range(FOLDS)]
-        self.pilot = Part(some, None, self.folds)
+            self.folds = [Statistics(some, np.arange(some.n_groups) % FOLDS == each) for each in range(FOLDS)]
+        self.pilot = Statistics(some, None, self.folds)
         self.logged = on_policy_value(self.pilot, settings)
         self.report(0.25)
 
@@ -90,7 +91,7 @@ class Study:
         """The weights, the value and the status after the engine has run over the whole log, from the pilot's fit."""
         from untriad.offline.stream import solve_stream  # it loads the compiler
 
-        design, algorithm = LogDesign(self.source, pilot), replace(self.settings.algorithm, ridge=pilot.ridge)
+        design, algorithm = LogDesign(self.dataset, pilot), replace(self.settings.algorithm, ridge=pilot.ridge)
         if pilot.status == Status.DIVERGED:
             design.initial_weights, design.initial_rate = np.zeros(design.n_features), 0.0
         solution = solve_stream(
@@ -173,3 +174,42 @@ def _features(log: Log, kind: Any, seed: int) -> tuple[FeatureMap, int | None]:
                 "Use other features."
             )
     return features, None if states is None else len(states)
+
+
+def cautions(estimate: Estimate, fitted: float, logged: float, stats: Statistics, settings: Settings) -> Iterator[str]:
+    """`fitted` is the value before it was held to the range that the rewards allow.
+
+    `logged` is the logged policy's value as the same features see it.
+    """
+    task, dataset = stats.task, stats.dataset
+    if estimate.status == Status.DIVERGED:
+        cure = "Try other features, or leave the algorithm's settings at auto."
+        yield "The run diverged, so there is no value. " + (cure if settings.ridge is None else "Use ridge auto.")
+    if estimate.uncovered > POORLY_COVERED:
+        yield (
+            f"The log does not cover this policy: {estimate.uncovered:.1%} of its decisions fall on actions that the "
+            "log never took in such a state. Their worth is a guess, so the truth may lie outside the interval."
+        )
+    if estimate.status == Status.UNSETTLED:
+        yield "The run is unsettled: the values were still moving when it stopped."
+    if math.isnan(fitted) and estimate.status != Status.DIVERGED:
+        yield "The log is too short to value the learned policy on rows that it was not learned from."
+    if abs(fitted - estimate.value) > 1e-6 * max(map(abs, task.bounds)):
+        yield "The fit left the range that the rewards allow, so the value is the end of that range. Distrust it."
+    yield from dataset.log.warnings
+    width = estimate.interval[1] - estimate.interval[0]
+    if dataset.share == 1 and abs(logged - estimate.logged_value) > max(width / 2, _CLEAR * task.observed_error):
+        yield (
+            f"The fit values the logged policy at {logged:.4g}, but it earned {estimate.logged_value:.4g}. So the "
+            "state or the features miss something, such as the time that is left, and this value may be off as far."
+        )
+    if estimate.ridge > 0:
+        yield "The ridge draws the value toward that of the logged policy. The interval does not cover that bias."
+    if task.spread == 0 and (task.margin == 1 or task.ending == 0 or task.bounds[0] == task.bounds[1]):
+        yield "Every reward in the log is the same, so it cannot show what other rewards a policy might meet."
+    if dataset.share < 1:
+        yield f"The settings and the interval come from a random {dataset.share:.1%} of the log, which widens it."
+    if dataset.leading is not None:
+        yield f"The settings and the interval come from a fit to the {len(dataset.leading) - 1} most used features."
+    if estimate.solver == "batch" and settings.stepwise:
+        yield "The batch solver takes no steps, so step sizes, target rates and radii had no effect."

@@ -1,6 +1,6 @@
-"""A log as rows that refer to points: states with their features, allowed actions and policy.
+"""A log as batches of rows that refer to states, each with its features, allowed actions and policy.
 
-Countable states share one set of points, so that features and policy are worked out once for each.
+Countable states share one `States`, so that features and policy are worked out once for each.
 """
 
 from collections.abc import Iterator
@@ -29,15 +29,15 @@ _COUNTED_ROWS = 2**17  # in a chunk of countable states
 
 
 @dataclass(frozen=True, eq=False)
-class Points:
-    states: Floats  # m×k, encoded
+class States:
+    encoded: Floats  # m×k, encoded
     features: Matrix  # m×(p + 1): φ(s), then 1
     allowed: Flags | None  # m×A
     policy: Floats | None  # m×A; None in control
     starts: Floats  # m: the episodes that begin here
 
     @cached_property
-    def turned(self) -> Matrix:
+    def transposed(self) -> Matrix:
         """SciPy takes longer to transpose a small matrix than to multiply by it."""
         return self.features.T
 
@@ -47,8 +47,8 @@ class Points:
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
-    points: Points
+class Batch:
+    states: States
     at: Numbers
     actions: Numbers
     rewards: Floats
@@ -57,16 +57,16 @@ class Piece:
     first: Flags
     group: NDArray[np.int16]  # groups are nearly independent: sets of episodes, or blocks of a long one
 
-    def only(self, kept: Flags) -> "Piece":
+    def only(self, kept: Flags) -> "Batch":
         rows = np.flatnonzero(kept)
-        return Piece(self.points, *(getattr(self, each.name).take(rows) for each in fields(self)[1:]))
+        return Batch(self.states, *(getattr(self, each.name).take(rows) for each in fields(self)[1:]))
 
 
 @dataclass(frozen=True, eq=False)
 class _Table:
-    """Points as the log has them."""
+    """States as the log has them."""
 
-    states: Floats
+    encoded: Floats
     allowed: Flags | None
     policy: Floats | None
 
@@ -75,7 +75,7 @@ class _Table:
 
     @property
     def columns(self) -> tuple[np.ndarray | None, ...]:
-        return self.states, self.allowed, self.policy
+        return self.encoded, self.allowed, self.policy
 
     @staticmethod
     def joined(tables: list["_Table"]) -> "_Table":
@@ -83,7 +83,7 @@ class _Table:
         return _Table(*(None if each[0] is None else np.concatenate(each) for each in stacks))  # type: ignore[arg-type]
 
 
-class Source:
+class Dataset:
     """A random `share` of the log's groups. It is `held` in memory, or read again for every pass."""
 
     def __init__(
@@ -104,7 +104,7 @@ class Source:
         self._by_episode = log.n_episodes >= _FEWEST_EPISODES or (task.discount == 1 and not task.average)
         self.n_groups = min(log.n_episodes, _GROUPS) if self._by_episode else min(log.n_rows, _BLOCKS)
         self._groups = np.random.default_rng(seed).permutation(self.n_groups).astype(np.int16)
-        self._held: list[Piece] | None = None
+        self._held: list[Batch] | None = None
         self.share = 1.0
 
     @property
@@ -121,11 +121,11 @@ class Source:
         """Fit only the features that are used most."""
         self.leading = np.append(np.sort(np.argsort(-self.usage, kind="stable")[:count]), self.features.size)
 
-    def pieces(self) -> Iterator[Piece]:
+    def batches(self) -> Iterator[Batch]:
         return self._listed() if self._held is None else iter(self._held)
 
-    def _steps(self, rows: int) -> Iterator[tuple[_Table, Piece]]:
-        """Each chunk's states, followed by the next states that are not the next row's. The piece has no points yet."""
+    def _steps(self, rows: int) -> Iterator[tuple[_Table, Batch]]:
+        """Each chunk's states, followed by the next states that are not the next row's. The batch has no states yet."""
         done, start = 0, None
         for chunk in self.log.chunks(rows=rows):
             here, there = self._tables(chunk)
@@ -150,8 +150,8 @@ class Source:
             )
             done += count
             group = self._groups.take(units - units // len(self._groups) * len(self._groups))  # NumPy's % is slower
-            piece = Piece(None, at, chunk.actions.astype(np.int32), chunk.rewards, to, going, chunk.first, group)  # type: ignore[arg-type]
-            yield _Table.joined([here, there[others], start]), piece
+            batch = Batch(None, at, chunk.actions.astype(np.int32), chunk.rewards, to, going, chunk.first, group)  # type: ignore[arg-type]
+            yield _Table.joined([here, there[others], start]), batch
 
     def _tables(self, chunk: Chunk) -> tuple[_Table, _Table]:
         given = self.policy is not None and self.policy.from_column
@@ -160,42 +160,42 @@ class Source:
             _Table(chunk.next_states, chunk.next_mask, chunk.next_policy if given else None),
         )
 
-    def _listed(self) -> Iterator[Piece]:
-        for table, piece in self._steps(max(_CHUNK_BYTES // self.row_bytes, 256)):
-            # Blocks may leave out the log's few starts, which every part needs.
-            starts = np.bincount(piece.at[piece.first], minlength=len(table.states)).astype(float)
+    def _listed(self) -> Iterator[Batch]:
+        for table, batch in self._steps(max(_CHUNK_BYTES // self.row_bytes, 256)):
+            # Blocks may leave out the log's few starts, which every fold needs.
+            starts = np.bincount(batch.at[batch.first], minlength=len(table.encoded)).astype(float)
             if self.n_groups < len(self._groups):
-                piece = piece.only(piece.group < self.n_groups)
+                batch = batch.only(batch.group < self.n_groups)
             needed = np.zeros(len(starts), bool) if self._by_episode else starts > 0
-            needed[piece.at] = needed[piece.to] = True
+            needed[batch.at] = needed[batch.to] = True
             if needed.any():
                 numbers = np.cumsum(needed, dtype=np.int32) - 1
-                points = self._points(table[np.flatnonzero(needed)], starts[needed])
-                yield replace(piece, points=points, at=numbers.take(piece.at), to=numbers.take(piece.to))
+                states = self._states_of(table[np.flatnonzero(needed)], starts[needed])
+                yield replace(batch, states=states, at=numbers.take(batch.at), to=numbers.take(batch.to))
 
-    def _counted(self) -> list[Piece]:
-        numbering, found, pieces = Numbering(), [], []
+    def _counted(self) -> list[Batch]:
+        numbering, found, batches = Numbering(), [], []
         count, chances = 0, np.zeros((0, self.n_actions))
-        for table, piece in self._steps(min(_COUNTED_ROWS, _CHUNK_BYTES // (8 * self.n_actions))):
-            numbers, new = numbering(table.states, *([] if table.allowed is None else [table.allowed]))
+        for table, batch in self._steps(min(_COUNTED_ROWS, _CHUNK_BYTES // (8 * self.n_actions))):
+            numbers, new = numbering(table.encoded, *([] if table.allowed is None else [table.allowed]))
             found.append(table[new])
             count += len(new)
             if table.policy is not None:  # a column may differ between the rows of one state, so it is averaged
                 chances = np.pad(chances, ((0, len(new)), (0, 0)))
                 chances += np.column_stack([np.bincount(numbers, each, count) for each in table.policy.T])
-            pieces.append(replace(piece, at=numbers.take(piece.at), to=numbers.take(piece.to)))
+            batches.append(replace(batch, at=numbers.take(batch.at), to=numbers.take(batch.to)))
         table = _Table.joined(found)
         if table.policy is not None:
             table = replace(table, policy=chances / np.maximum(chances.sum(axis=1, keepdims=True), 1e-300))
         starts = np.zeros(count)
-        for piece in pieces:
-            starts += np.bincount(piece.at[piece.first], minlength=count)
-        points = self._points(table, starts)
-        return [replace(piece, points=points) for piece in pieces]
+        for batch in batches:
+            starts += np.bincount(batch.at[batch.first], minlength=count)
+        states = self._states_of(table, starts)
+        return [replace(batch, states=states) for batch in batches]
 
-    def _points(self, table: _Table, starts: Floats) -> Points:
-        features = self.features.with_constant(table.states)
+    def _states_of(self, table: _Table, starts: Floats) -> States:
+        features = self.features.with_constant(table.encoded)
         policy = table.policy
         if policy is None and self.policy is not None:
-            policy = self.policy.probabilities(table.states, table.allowed)
-        return Points(table.states, features, table.allowed, policy, starts)
+            policy = self.policy.probabilities(table.encoded, table.allowed)
+        return States(table.encoded, features, table.allowed, policy, starts)

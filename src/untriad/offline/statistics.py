@@ -1,0 +1,253 @@
+"""The sufficient statistics of a log, or of a fold of it. Weights and sums are tables, as in `regression`."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from untriad._base.arrays import Flags, Floats, Matrix
+from untriad.offline.dataset import Batch, Dataset, States
+from untriad.offline.products import CrossMoments, Mixed, mixed, products, single
+from untriad.offline.regression import THIN, DenseGram, Gram, Penalties, Regression, SparseGram, TableGram
+from untriad.solvers.transitions import dense
+
+Choice = Callable[[States], Floats]  # a policy: the m×A probabilities in some states
+
+MOST_MOMENTS = 2500  # weights up to which the matrix N may be formed
+_FEW_WEIGHTS = 256  # the same for countable states, whose products are cheap without it
+_SMALL_TABLE = 2**16  # cells of a table of successors that is quicker to fill than to sort
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Transitions counted by state and action."""
+
+    states: States
+    visits: Floats  # m×A
+    rewards: Floats  # m×A: total rewards
+    successors: sparse.coo_array  # (m·A)×m: counts of the steps that go on
+
+    def __add__(self, other: "Counts") -> "Counts":
+        successors = (self.successors + other.successors).tocoo()
+        return Counts(self.states, self.visits + other.visits, self.rewards + other.rewards, successors)
+
+    @cached_property
+    def onward(self) -> Mixed:
+        """For each state, the sum of x over the steps that lead to it."""
+        states, steps, shape = self.states, self.successors, self.visits.shape
+        if (taken := single(states, np.sign(self.visits))) is None:
+            taken = Mixed(
+                lambda weights: (states.features @ weights).ravel(),
+                lambda each: states.transposed @ each.reshape(shape),
+            )
+        else:
+            steps = sparse.coo_array((steps.data, (steps.row // shape[1], steps.col)), shape=(shape[0], shape[0]))
+        back = steps.T
+        return Mixed(
+            lambda weights: np.atleast_1d(back @ taken.values(weights)),
+            lambda each: taken.sums(np.atleast_1d(steps @ each)),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Bootstrap:
+    """The matrix N of one policy, which turns weights into Σx·(discounted next value)."""
+
+    ahead: Callable[[Floats], Floats]  # N
+    behind: Callable[[Floats], Floats]  # Nᵀ
+    readout: Floats  # its inner product with the weights is the policy's value
+
+
+def given(states: States) -> Floats:
+    """The policy that is being evaluated."""
+    assert states.policy is not None
+    return states.policy
+
+
+class Statistics:
+    """Of the rows of `dataset` whose group is flagged in `groups`, or all of them. The start states are always all.
+
+    If `members` of a held dataset divide those rows among them, their sums are added up and no row is read.
+    """
+
+    def __init__(self, dataset: Dataset, groups: Flags | None = None, members: Sequence["Statistics"] = ()) -> None:
+        self.dataset, self.groups, self.task, self._members = dataset, groups, dataset.task, members
+        self.shape = (dataset.features.size + 1, dataset.n_actions)
+        most = _FEW_WEIGHTS if dataset.countable else min(MOST_MOMENTS, dataset.log.n_rows)
+        self._explicit = self.shape[0] * self.shape[1] <= most
+        self._given: CrossMoments | None = None  # under the dataset's own policy
+        self._kept: CrossMoments | None = None  # under the last of any other
+        self._policies: Sequence[Floats | None] = ()  # for each of `_counts`, as `_kept` has them
+        self._sums: list[Matrix] = _added(each._sums for each in members) if members else _added(self._summands())
+        going, self.rewards, mean, *blocks = self._sums
+        self._going, self.mean, self.n_rows = float(going), mean, round(mean[-1].sum())
+        self.gram: Gram
+        if dataset.tabular:
+            self.gram = TableGram(mean[:-1])
+        elif dataset.thin:
+            self.gram = SparseGram([sparse.csr_array(block) for block in blocks])
+        else:
+            used = np.arange(self.shape[0]) if dataset.leading is None else dataset.leading
+            self.gram = DenseGram(np.stack([dense(block) for block in blocks]), used)
+
+    def _summands(self) -> Iterator[list[Matrix]]:
+        """Each batch's steps that go on, Σx·reward, Σx, and Σφφᵀ for each action."""
+        dataset = self.dataset
+        if self._explicit and dataset.policy is not None:  # the same pass gives N
+            self._given = CrossMoments(*self.shape)
+        for counts in self.counts():
+            states, squares = counts.states, []
+            if self._given is not None:
+                self._given.add(states, counts.successors, given(states))
+            if not dataset.tabular:
+                features = states.features if dataset.leading is None else states.features[:, dataset.leading]
+                for visits in counts.visits.T:
+                    rows = np.flatnonzero(visits > 0)
+                    squares.append(products(features, rows, rows, visits[rows]))
+            yield [
+                counts.successors.data.sum(),
+                states.transposed @ counts.rewards,
+                states.transposed @ counts.visits,
+                *squares,
+            ]
+
+    def batches(self) -> Iterator[Batch]:
+        for batch in self.dataset.batches():
+            yield batch if self.groups is None else batch.only(self.groups.take(batch.group))
+
+    def counts(self) -> Iterable[Counts]:
+        return self._counts if self.dataset.held else self._count()
+
+    @cached_property
+    def _counts(self) -> list[Counts]:
+        return _added(each._counts for each in self._members) if self._members else list(self._count())
+
+    def _count(self) -> Iterator[Counts]:
+        total = None
+        for batch in self.batches():
+            if total is not None and total.states is not batch.states:
+                yield total
+                total = None
+            counts = _counts_of(batch, self.dataset.n_actions, self.dataset.countable)
+            total = counts if total is None else total + counts
+        if total is not None:
+            yield total
+
+    def regression(self, shrinkage: float, ridge: float) -> Regression:
+        return self.gram.regression(Penalties.of(self.dataset.sizes, shrinkage, ridge * self.n_rows))
+
+    def size(self, weights: Floats) -> float:
+        """The root mean square of the predictions."""
+        return float(np.sqrt(max(np.vdot(weights, self.gram.times(weights)), 0.0) / self.n_rows))
+
+    def level(self, weights: Floats) -> float:
+        """The mean prediction."""
+        return float(np.vdot(self.mean, weights) / self.n_rows)
+
+    def spread(self, weights: Floats) -> float:
+        """The predictions' standard deviation."""
+        centred = weights.copy()
+        centred[-1] -= self.level(weights)
+        return self.size(centred)
+
+    @property
+    def finite(self) -> bool:
+        """Whether the rows have values: with no discount, some must end an episode."""
+        return self.task.average or self.task.discount * self._going < self.n_rows
+
+    @cached_property
+    def flat(self) -> Floats:
+        """The fixed point of the constant alone."""
+        weights = np.zeros(self.shape)
+        going = 0.0 if self.task.average else self.task.discount * self._going
+        weights[-1] = self.rewards[-1].sum() / max(self.n_rows - going, 1e-9)
+        return weights
+
+    def bootstrap(self, choice: Choice) -> Bootstrap:
+        """For average reward, the mean prediction is the rate. That settles the values' free shift."""
+        plain = self._moments(choice) if self._explicit else self._products(choice)
+        if not self.task.average:
+            return plain
+        return Bootstrap(
+            lambda weights: plain.ahead(weights) - self.mean * self.level(weights),
+            lambda weights: plain.behind(weights) - self.mean * self.level(weights),
+            self.mean / self.n_rows,
+        )
+
+    def _products(self, choice: Choice) -> Bootstrap:
+        def mixtures() -> Iterator[tuple[Counts, Mixed]]:
+            return ((counts, mixed(counts.states, choice(counts.states))) for counts in self.counts())
+
+        kept, discount = list(mixtures()) if self.dataset.held else None, self.task.discount
+
+        def ahead(weights: Floats) -> Floats:
+            terms = (counts.onward.sums(policy.values(weights)) for counts, policy in kept or mixtures())
+            return discount * sum(terms, np.zeros(self.shape))
+
+        def behind(weights: Floats) -> Floats:
+            terms = (policy.sums(counts.onward.values(weights)) for counts, policy in kept or mixtures())
+            return discount * sum(terms, np.zeros(self.shape))
+
+        starts = sum(policy.sums(counts.states.starts) for counts, policy in kept or mixtures())
+        return Bootstrap(ahead, behind, _per_start(np.asarray(starts)))
+
+    def _moments(self, choice: Choice) -> Bootstrap:
+        """At most one pass, after which a product costs nothing that grows with the log."""
+        if choice is given and self._given is not None:
+            found = [self._given]
+        elif self.dataset.held:
+            members = self._members or [self]
+            policies = [choice(counts.states) for counts in members[0]._counts]
+            found = [each._under(policies) for each in members]
+        else:
+            found = [CrossMoments(*self.shape)]
+            for counts in self.counts():
+                found[0].add(counts.states, counts.successors, choice(counts.states))
+        cross, starts = _added([each.cross, each.starts] for each in found)
+        matrix = self.task.discount * cross.reshape(starts.size, -1)
+        if len(matrix) > _FEW_WEIGHTS and np.count_nonzero(matrix) < THIN * matrix.size:
+            matrix = sparse.csr_array(matrix)
+        return Bootstrap(
+            lambda weights: (matrix @ weights.ravel()).reshape(self.shape),
+            lambda weights: (weights.ravel() @ matrix).reshape(self.shape),
+            _per_start(starts),
+        )
+
+    def _under(self, policies: list[Floats]) -> CrossMoments:
+        """The moments of held rows, brought up to date."""
+        if self._kept is None:
+            self._kept, self._policies = CrossMoments(*self.shape), [None] * len(policies)
+        for counts, policy, before in zip(self._counts, policies, self._policies, strict=True):
+            self._kept.add(counts.states, counts.successors, policy, before)
+        self._policies = policies
+        return self._kept
+
+
+def _added(lists: Iterable[list[Any]]) -> list[Any]:
+    return reduce(lambda total, more: list(map(operator.add, total, more)), lists)
+
+
+def _per_start(sums: Floats) -> Floats:
+    return sums / max(sums[-1].sum(), 1e-300)
+
+
+def _counts_of(batch: Batch, actions: int, recurring: bool) -> Counts:
+    n_states = len(batch.states.encoded)
+    pairs, size = batch.at.astype(np.intp) * actions + batch.actions, n_states * actions
+    rows, columns = pairs[batch.going].astype(np.int32), batch.to[batch.going]
+    if size * n_states <= _SMALL_TABLE:
+        table = np.bincount(rows * n_states + columns, minlength=size * n_states).reshape(size, n_states)
+        successors = sparse.coo_array(table.astype(float))
+    else:
+        successors = sparse.coo_array((np.ones(len(rows)), (rows, columns)), shape=(size, n_states))
+        successors = successors.tocsr().tocoo() if recurring else successors
+    return Counts(
+        batch.states,
+        np.bincount(pairs, minlength=size).astype(float).reshape(n_states, actions),
+        np.bincount(pairs, batch.rewards, size).astype(float).reshape(n_states, actions),
+        successors,
+    )
