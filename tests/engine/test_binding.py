@@ -16,7 +16,7 @@ FILES = {
 }
 APPLY = """
 import rules, template
-from untriad.engine.binding import bind
+from untriad.engine.cpu.binding import bind
 kernel = bind(template.apply, rule=rules.rule)
 print(kernel.entry(10.0)(10.0), len(kernel.dispatcher.stats.cache_misses))
 """

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from untriad.engine.chain import OUTCOME, add_aliases
+from untriad.engine.sources.chain import OUTCOME, add_aliases
 
 
 @pytest.mark.parametrize("power", [0, 1, 30])

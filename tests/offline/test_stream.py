@@ -6,7 +6,7 @@ from scipy import sparse
 
 import untriad as ut
 from untriad.offline import shuffling
-from untriad.offline.seam import Steps
+from untriad.offline.shuffling import Steps
 from untriad.offline.stream import solve_stream
 
 

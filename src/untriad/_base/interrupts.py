@@ -1,10 +1,12 @@
-"""Making Ctrl-C count wherever it lands."""
+"""Long work: hearing of its progress, and making Ctrl-C count wherever it lands."""
 
 import _thread
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+Progress = Callable[[float, float], None]  # hears of the work done and the work in all, and may raise to end it
 
 
 @contextmanager

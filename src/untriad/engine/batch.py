@@ -11,10 +11,11 @@ import numpy as np
 from untriad._base.arrays import Floats
 from untriad.algorithms import AUTO, Algorithm, Control, Decay, Periodic, Polyak
 from untriad.algorithms.schedules import Schedule
-from untriad.engine import chain, dense, sparse, stream
 from untriad.engine.kernel import kernel_for
-from untriad.engine.randomness import stream_of
+from untriad.engine.sources import chain, stream
+from untriad.engine.sources.randomness import stream_of
 from untriad.engine.state import NEVER, RUN, WINDOWS, Memory
+from untriad.engine.stores import dense, sparse
 
 _OPEN_HORIZON = 100.0  # assumed where neither a discount nor a model gives one
 _CACHE_LINE = 8  # floats

@@ -17,10 +17,12 @@ from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm, Control, Polyak, Transition
 from untriad.algorithms import rule as rule_module
-from untriad.engine import guard, monitor, policies, stream, tuning
-from untriad.engine.binding import bind, callable_by_any_name, rule_fingerprint
-from untriad.engine.lanes import opaque, pointer
-from untriad.engine.randomness import uniform
+from untriad.engine import policies
+from untriad.engine.control import guard, monitor, tuning
+from untriad.engine.cpu.binding import bind, callable_by_any_name, rule_fingerprint
+from untriad.engine.cpu.lanes import opaque, pointer
+from untriad.engine.sources import stream
+from untriad.engine.sources.randomness import uniform
 from untriad.engine.state import BLOWN_UP, TARGET, WEIGHTS, WINDOWS, Change, Later, Memory, Products, Run, Step
 
 callable_by_any_name(rule_module.update)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from untriad.engine.binding import inline
-from untriad.engine.randomness import hashed
+from untriad.engine.cpu.binding import inline
+from untriad.engine.sources.randomness import hashed
 from untriad.engine.state import Pointer, Run
 
 

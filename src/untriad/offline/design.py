@@ -1,4 +1,4 @@
-"""A log as the feature vectors of `seam`, for a solver that takes steps."""
+"""A log as the feature vectors of a `Design`, for a solver that takes steps."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,8 @@ from untriad._base.arrays import Floats
 from untriad.offline.dataset import Dataset
 from untriad.offline.fits import Fit, candidates
 from untriad.offline.regression import Penalties
-from untriad.offline.seam import Solution, Steps
+from untriad.offline.shuffling import Steps
+from untriad.offline.stream import Solution
 
 _ENTRIES = 2**21  # of the next features, in one chunk
 

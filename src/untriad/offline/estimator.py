@@ -9,6 +9,7 @@ import numpy as np
 
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
+from untriad._base.interrupts import Progress
 from untriad._base.status import Status
 from untriad.features import MAX_TABULAR_STATES, FeatureMap, fit_features
 from untriad.features.tabular import distinct_rows
@@ -17,7 +18,6 @@ from untriad.offline.dataset import Dataset
 from untriad.offline.design import LogDesign
 from untriad.offline.fits import Fit
 from untriad.offline.result import POORLY_COVERED, ActionShare, Estimate
-from untriad.offline.seam import Progress
 from untriad.offline.settings import Settings
 from untriad.offline.statistics import MOST_MOMENTS, Statistics
 from untriad.offline.task import survey

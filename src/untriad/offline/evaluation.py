@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from untriad._base.interrupts import Progress
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
 from untriad.logs import read_log
 from untriad.offline.estimator import Estimator
 from untriad.offline.result import Estimate
-from untriad.offline.seam import Progress
 from untriad.offline.settings import checked
 from untriad.offline.statistics import given
 from untriad.offline.valuing import value_of

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from untriad._base.arrays import Flags, Floats
+from untriad._base.interrupts import Progress
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
@@ -15,7 +16,6 @@ from untriad.model import Model
 from untriad.offline.estimator import FOLDS, Estimator
 from untriad.offline.fits import Fit, fault, fit_control, greedy_under
 from untriad.offline.result import Estimate
-from untriad.offline.seam import Progress
 from untriad.offline.settings import Settings, checked
 from untriad.offline.shrinkage import PILOT, for_policy
 from untriad.offline.statistics import Statistics

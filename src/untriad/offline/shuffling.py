@@ -5,15 +5,46 @@ So the rows are dealt once into piles, each a random sample of the whole log, wh
 """
 
 from collections.abc import Iterator, Sequence
-from typing import IO
+from dataclasses import dataclass
+from typing import IO, Protocol
 
 import numpy as np
 from scipy import sparse
 
+from untriad._base.arrays import Flags, Floats, Matrix
 from untriad._base.errors import InputError
-from untriad.offline.seam import Design, Steps
 
 PILE = 2**21  # non-zeros
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """n transitions in the log's order, as `Learner.update` takes them. Both matrices are CSR."""
+
+    x: Matrix  # n×d
+    rewards: Floats
+    next_x: Matrix  # n×d, averaged under the policy; in control (n·A)×d
+    terminated: Flags  # never set for average reward, where an ending leads to a start
+    mask: Flags | None  # n×A, in control: the next actions to choose from, at least one in each row
+
+
+class Design(Protocol):
+    """A log as features. It can be iterated any number of times, in bounded memory.
+
+    With p state features and A actions there are d = p + 1 + A·p features: `x(s, a) = [φ(s), 1, φ(s) ⊗ eₐ]`.
+    Weight j decays by `penalty[j] + ridge·ridge_scales[j]` at every step. The constant has no penalty of either kind.
+    """
+
+    n_rows: int
+    n_features: int  # d
+    n_actions: int
+    constant: int  # its column, p
+    penalty: Floats  # d
+    ridge_scales: Floats  # d: 1, but 0 for the constant
+    initial_weights: Floats  # d: a start near the answer, from a part of the log or all of it
+    initial_rate: float  # likewise, for average reward
+
+    def __iter__(self) -> Iterator[Steps]: ...
 
 
 def entries(steps: Steps) -> int:

@@ -5,17 +5,17 @@ transitions as rows of their own: a last step with the features `c·eⱼ` and no
 """
 
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from untriad._base.arrays import Floats
+from untriad._base.interrupts import Progress
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm, Decay
 from untriad.algorithms.schedules import AUTO
-from untriad.offline.seam import Design, Progress, Solution, Steps
-from untriad.offline.shuffling import Piles, entries, joined, take
+from untriad.offline.shuffling import Design, Piles, Steps, entries, joined, take
 from untriad.online.learner import Learner
 
 _LEAST_WORK = 2**19  # non-zeros in one update, which a small log reaches by repetition
@@ -27,10 +27,17 @@ _SNAPSHOTS = 8  # for each pile
 _DELAY = 1000  # steps before the step size falls, and one more for each feature
 
 
+@dataclass(frozen=True, eq=False)
+class Solution:
+    weights: Floats  # d
+    reward_rate: float | None
+    status: Status
+
+
 def solve_stream(
     design: Design, algorithm: Algorithm, discount: float, *, seed: int, progress: Progress | None
 ) -> Solution:
-    """Step until the predictions stand still. This is a `seam.Solver`."""
+    """Step until the predictions stand still. `algorithm.ridge` is a number by now."""
     rng = np.random.default_rng(seed)
     with tempfile.TemporaryFile() as scratch, np.errstate(over="ignore", invalid="ignore"):
         piles = Piles(design, scratch, rng)

@@ -12,10 +12,10 @@ from untriad.algorithms import Algorithm, Periodic, Polyak, make_algorithm
 from untriad.analysis.dynamics import ExpectedUpdate, TargetField, project
 from untriad.analysis.linear import MOST_DENSE
 from untriad.engine.batch import configure
-from untriad.engine.binding import lazily
-from untriad.engine.monitor import tick
+from untriad.engine.control.monitor import tick
+from untriad.engine.control.tuning import tune
+from untriad.engine.cpu.binding import lazily
 from untriad.engine.state import BLOWN_UP
-from untriad.engine.tuning import tune
 from untriad.experiments.simulation.experiment import Experiment
 from untriad.experiments.simulation.paths import ExpectedPath, TargetFlow
 from untriad.experiments.simulation.runner import MAX_NUMBERS

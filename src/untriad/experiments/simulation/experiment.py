@@ -12,12 +12,12 @@ from untriad._base.arrays import Floats
 from untriad._base.memory import require
 from untriad.algorithms import Algorithm
 from untriad.analysis import WeightedTransitions, from_problem, measures
-from untriad.engine import dense, sparse
 from untriad.engine.batch import Batch, Scales, configure
-from untriad.engine.lanes import LANES
-from untriad.engine.rows import sparse_rows
+from untriad.engine.control.status import judge, ridge_reason, settings_used
+from untriad.engine.cpu.lanes import LANES
 from untriad.engine.state import RUN
-from untriad.engine.status import judge, ridge_reason, settings_used
+from untriad.engine.stores import dense, sparse
+from untriad.engine.stores.sparse import sparse_rows
 from untriad.experiments.simulation.results import Run
 from untriad.experiments.simulation.sampling import build_chain
 from untriad.experiments.simulation.scales import analysed_scales, has_automatic, plain_scales

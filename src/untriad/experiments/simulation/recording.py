@@ -13,9 +13,9 @@ import numpy as np
 from untriad._base.errors import InputError, whole
 from untriad._base.files import replacing
 from untriad.algorithms import QEvaluation
-from untriad.engine.binding import lazily
-from untriad.engine.chain import Chain, begin, draw
-from untriad.engine.randomness import stream_of
+from untriad.engine.cpu.binding import lazily
+from untriad.engine.sources.chain import Chain, begin, draw
+from untriad.engine.sources.randomness import stream_of
 from untriad.engine.state import RUN
 from untriad.experiments.simulation.sampling import build_chain
 from untriad.logs import Log, read_log

@@ -4,7 +4,7 @@ import numpy as np
 
 from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, Control
-from untriad.engine import chain
+from untriad.engine.sources import chain
 from untriad.engine.state import unrolled
 from untriad.problems import Problem
 

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from untriad._base.errors import InputError
 from untriad.algorithms import ALGORITHMS, Algorithm
-from untriad.engine.binding import rule_fingerprint
+from untriad.engine.cpu.binding import rule_fingerprint
 from untriad.experiments.simulation.experiment import Experiment
 from untriad.experiments.simulation.runner import Report
 from untriad.experiments.sweeps.grids import flat, spelled

@@ -14,11 +14,11 @@ from untriad._base.errors import InputError, number, whole
 from untriad._base.memory import require
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm, make_algorithm
-from untriad.engine import dense, sparse
 from untriad.engine.batch import Batch, Scales, configure
+from untriad.engine.control.status import judge, ridge_reason, settings_used
+from untriad.engine.sources.stream import empty_stream
 from untriad.engine.state import TARGET
-from untriad.engine.status import judge, ridge_reason, settings_used
-from untriad.engine.stream import empty_stream
+from untriad.engine.stores import dense, sparse
 from untriad.online.learner import lookup, saving
 from untriad.online.learner.slot import Slot
 from untriad.online.learner.transitions import Transitions

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad._base.errors import InputError
-from untriad.engine import sparse
 from untriad.engine.batch import Batch
 from untriad.engine.state import WINDOWS
+from untriad.engine.stores import sparse
 
 Arrays = dict[str, NDArray[Any]]
 

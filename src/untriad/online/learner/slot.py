@@ -7,9 +7,9 @@ from scipy.sparse import csr_array, csr_matrix
 
 from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm
-from untriad.engine import dense, sparse
-from untriad.engine.rows import sparse_rows
-from untriad.engine.stream import NO_FLAGS, Stream, next_rows_of
+from untriad.engine.sources.stream import NO_FLAGS, Stream, next_rows_of
+from untriad.engine.stores import dense, sparse
+from untriad.engine.stores.sparse import sparse_rows
 
 _NUMBERS = (float, int, np.float64, np.float32, np.int64)
 _FLAGS = (bool, np.bool_, type(None))

@@ -11,9 +11,9 @@ from scipy.sparse import coo_array, csr_array, dia_array, issparse
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm
-from untriad.engine import dense
-from untriad.engine.rows import sparse_rows
-from untriad.engine.stream import NO_FLAGS, NO_FLOATS, Stream, next_rows_of
+from untriad.engine.sources.stream import NO_FLAGS, NO_FLOATS, Stream, next_rows_of
+from untriad.engine.stores import dense
+from untriad.engine.stores.sparse import sparse_rows
 
 _FLOAT = np.dtype(float)
 _PIECE = 2**25  # floats for one call of the kernel, between which Ctrl-C is heard

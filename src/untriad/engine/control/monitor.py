@@ -6,8 +6,8 @@ iterate, and the size of their predictions shows growth.
 
 import math
 
-from untriad.engine.binding import inline
-from untriad.engine.lanes import rarely
+from untriad.engine.cpu.binding import inline
+from untriad.engine.cpu.lanes import rarely
 from untriad.engine.state import WINDOWS, Run
 
 _WIDENING = 1.2

@@ -7,9 +7,9 @@ zeros would. docs/ridge.md has the reasons and the figures.
 
 import math
 
-from untriad.engine import monitor
-from untriad.engine.binding import inline
-from untriad.engine.lanes import rarely
+from untriad.engine.control import monitor
+from untriad.engine.cpu.binding import inline
+from untriad.engine.cpu.lanes import rarely
 from untriad.engine.state import Run, Step
 
 _FIRST_RIDGE = 0.1  # of the features' curvature along the weights that ran away

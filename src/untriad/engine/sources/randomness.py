@@ -4,8 +4,8 @@ import hashlib
 
 import numpy as np
 
-from untriad.engine.binding import inline
-from untriad.engine.lanes import folded_product
+from untriad.engine.cpu.binding import inline
+from untriad.engine.cpu.lanes import folded_product
 from untriad.engine.state import Run
 
 _STRIDE, _MASK = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)

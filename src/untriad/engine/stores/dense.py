@@ -8,8 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from untriad._base.arrays import Floats
-from untriad.engine.binding import inline
-from untriad.engine.lanes import LANES, load, load_first, opaque, plus, pointer, prefetch, store, times, total, zeros
+from untriad.engine.cpu.binding import inline
+from untriad.engine.cpu.lanes import (
+    LANES,
+    load,
+    load_first,
+    opaque,
+    plus,
+    pointer,
+    prefetch,
+    store,
+    times,
+    total,
+    zeros,
+)
 from untriad.engine.state import AUX, TARGET, TINY, WEIGHTS, Change, Later, Memory, Pointer, Products, Run, unrolled
 
 _AHEAD = 256  # floats, at least, between a read and its prefetch

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad._base.arrays import Floats
-from untriad.engine.binding import inline, lazily
-from untriad.engine.lanes import pointer
-from untriad.engine.randomness import random_bits
+from untriad.engine.cpu.binding import inline, lazily
+from untriad.engine.cpu.lanes import pointer
+from untriad.engine.sources.randomness import random_bits
 from untriad.engine.state import Run, Step
 
 OUTCOME = np.dtype(

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad._base.arrays import Floats
-from untriad.engine.binding import inline
-from untriad.engine.lanes import pointer
+from untriad.engine.cpu.binding import inline
+from untriad.engine.cpu.lanes import pointer
 from untriad.engine.state import Run, Step
 
 

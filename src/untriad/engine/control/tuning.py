@@ -7,8 +7,8 @@ never rest on the steps to come, so a run that is continued equals one that was 
 import math
 
 from untriad._base.arrays import Floats
-from untriad.engine.binding import inline
-from untriad.engine.lanes import rarely
+from untriad.engine.cpu.binding import inline
+from untriad.engine.cpu.lanes import rarely
 from untriad.engine.state import Run
 
 _LARGEST_STEP = 0.5  # of the way to the goal, on a row of average size

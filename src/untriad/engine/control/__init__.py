@@ -1,0 +1,1 @@
+"""What steers a run between its steps, and judges it at the end."""

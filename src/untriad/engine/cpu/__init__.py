@@ -1,0 +1,1 @@
+"""The CPU back end: compiling with Numba, and vector instructions."""

@@ -1,0 +1,1 @@
+"""Sources hand the step its transitions. Each has `begin`, `draw`, `count_next` and `allowed`."""
