@@ -40,3 +40,14 @@ def test_bad_input_exits_2(cli, tmp_path):
         outcome = cli("train", *words)
         assert (outcome.code, outcome.out) == (2, "")
         assert message in outcome.err
+
+
+def test_a_table_is_valued_and_a_changed_one_is_not_resumed(cli, tmp_path):
+    plan, kept = tmp_path / "plan.csv", tmp_path / "run"
+    plan.write_text("state,action\n" + "".join(f"{state},1\n" for state in range(16)))
+    words = "train FrozenLake-v1 --steps 500 --behavior uniform --json --policy", plan, "--checkpoint", kept
+    assert cli(*words).json()["algorithm"] == "q-evaluation"
+    model = ut.train("FrozenLake-v1", steps=500, policy=lambda _: 1, behavior="uniform")
+    assert cli(*words).json()["mean_return"] == model.mean_return
+    plan.write_text(plan.read_text().replace(",1\n", ",2\n"))
+    assert "differs in its policy files" in cli(*words).err

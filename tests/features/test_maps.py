@@ -36,8 +36,7 @@ def test_a_constant_holds_in_states_never_seen(kind, labels):
     features = fit_features(kind, schema, sample, **({"table_size": 500} if kind == "tiles" else {}))
     strangers = [[0, -1, 7], [1e308, 0, -1e308], [-50, -1, 8]]
     both = dense(features, [*sample, *strangers])
-    weights = np.full(features.size, 5.0) if kind == "tabular" else 5 * np.eye(features.size)[0]
-    assert_allclose(both @ weights, 5)
+    assert_allclose(both @ features.weights_of_one()[1], 1)
     assert np.abs(both).max() < 20
     assert dense(features, np.empty((0, 3))).size == 0
 

@@ -8,7 +8,7 @@ from damage import ODD, attempt, damaged_bytes, damaged_trees
 
 import untriad as ut
 from untriad.experiments.sweeps.spec import read_spec
-from untriad.policies import read_policy
+from untriad.policies.logged import policy_for_log
 
 NAMES = ["episode", "state", "action", "reward", "next_state", "terminated"]
 ROWS = [[i // 3, "abc"[i % 3], ("left", "right")[i % 2], i / 4, "bca"[i % 3], i % 3 == 2] for i in range(9)]
@@ -66,7 +66,7 @@ def test_arrays_with_odd_values():
 
 
 def chances(case, policy, log):
-    found = attempt(case, lambda: read_policy(policy, log).probabilities(log.schema.encode(["a", "b", "c"])))
+    found = attempt(case, lambda: policy_for_log(policy, log).probabilities(log.schema.encode(["a", "b", "c"])))
     if found is not None:
         assert (found >= 0).all(), case
         np.testing.assert_allclose(found.sum(axis=1), 1)
@@ -90,13 +90,13 @@ def test_policies_with_odd_values(log):
 def test_a_policy_file_keeps_labels_that_look_like_numbers_apart(tmp_path):
     log = ut.read_log(state=["007", "7", "x"], action=["01", "1", "y"], reward=[0, 1, 2], one_step=True)
     (tmp_path / "policy.csv").write_text("state,action\n007,1\n7,01\n")
-    found = read_policy(tmp_path / "policy.csv", log).probabilities(log.schema.encode(["007", "7"]))
+    found = policy_for_log(tmp_path / "policy.csv", log).probabilities(log.schema.encode(["007", "7"]))
     assert [log.actions[each] for each in found.argmax(axis=1)] == ["1", "01"]
 
 
 @pytest.mark.parametrize("reader", [ut.load_problem, ut.load_model, ut.read_log, "policy", "sweep"])
 def test_odd_paths_and_objects_are_refused(reader, log, tmp_path):
-    reader = {"policy": lambda given: read_policy(given, log), "sweep": read_spec}.get(reader, reader)
+    reader = {"policy": lambda given: policy_for_log(given, log), "sweep": read_spec}.get(reader, reader)
     odd = [each for each in ODD if each not in ("", [0.5, 0.5])]
     for suffix in (".json", ".npz", ".csv", ".toml"):
         (tmp_path / f"folder{suffix}").mkdir()

@@ -9,9 +9,8 @@ from untriad.offline import regression
 from untriad.offline.design import LogDesign
 from untriad.offline.estimator import Estimator
 from untriad.offline.fits import fit_policy, greedy_under
-from untriad.offline.numbering import Numbering
 from untriad.offline.settings import checked
-from untriad.policies import read_policy
+from untriad.policies.logged import policy_for_log
 from untriad.solvers.transitions import dense
 
 
@@ -27,7 +26,7 @@ def test_the_fixed_point_is_the_papers(features, states, average, ridge):
     problem = ut.random_problem(states, 3, seed=0, successors=3)
     log = ut.write_log(problem, steps=400)
     settings = checked(False, None if average else 0.9, average, "batch", None, ridge, 2.0, 0)
-    stats = Estimator(log, read_policy(problem.policy, log), features, settings, None).pilot
+    stats = Estimator(log, policy_for_log(problem.policy, log), features, settings, None).pilot
 
     def choice(states):
         return states.policy
@@ -57,15 +56,6 @@ def test_both_ways_of_the_dense_regression_solve_the_normal_equations(cached, mo
     gram = regression.DenseGram(np.einsum("na,ni,nj->aij", taken, rows, rows), np.arange(5))
     solver = gram.regression(regression.Penalties(np.full(4, 0.5), np.full(4, 2.0)))
     assert (rows @ solver.weights(rows.T @ (taken * targets[:, None])))[taken > 0] == pytest.approx(expected)
-
-
-def test_equal_rows_get_equal_numbers_across_calls():
-    rng, numbering = np.random.default_rng(0), Numbering()
-    rows = rng.integers(-40, 40, (6000, 2)).astype(float)
-    results = [numbering(each) for each in np.split(rows, 3)]
-    known = np.concatenate([each[new] for each, (_, new) in zip(np.split(rows, 3), results, strict=True)])
-    assert np.array_equal(known[np.concatenate([numbers for numbers, _ in results])], rows)
-    assert len(known) == len(np.unique(rows, axis=0))
 
 
 @pytest.mark.parametrize("features", ["linear", "tiles"])

@@ -4,7 +4,7 @@ import pytest
 
 import untriad as ut
 from untriad.features import Tabular
-from untriad.policies import read_policy
+from untriad.policies.logged import policy_for_log
 
 CHANCES = np.array([[1, 0, 0], [0, 0.25, 0.75], [0, 0, 1]])  # states 0, 1, 2; actions 0, 2, 3
 WIDE = np.insert(CHANCES, 1, 0, axis=1)
@@ -17,7 +17,7 @@ def log():
 
 
 def chances(policy, log, states=(0, 1, 2), mask=None):
-    return read_policy(policy, log).probabilities(log.schema.encode(states), mask)
+    return policy_for_log(policy, log).probabilities(log.schema.encode(states), mask)
 
 
 @pytest.mark.parametrize(

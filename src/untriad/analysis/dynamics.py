@@ -11,11 +11,12 @@ from numpy.linalg import norm
 
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
-from untriad.algorithms import Algorithm, Control
+from untriad.algorithms import Algorithm
 from untriad.analysis.flow import Flow
 from untriad.analysis.forms import AHEAD, FOR_AUX, INPUTS, MEMORY, NEXT, RATE, REWARD, form_of, weighted_shares
 from untriad.engine.state import BLOWN_UP
-from untriad.solvers.transitions import WeightedTransitions, greedy, softmax
+from untriad.policies.exploration import Exploration
+from untriad.solvers.transitions import WeightedTransitions
 
 _STALE = 1e-4  # a change of the behavior's probabilities below this does not pay for a new stationary distribution
 _BOUNDARY = 1 - 1e-6  # of the radius
@@ -73,9 +74,9 @@ class ExpectedUpdate:
 
     def _shares_at(self, weights: Floats) -> Floats:
         transitions, algorithm = self.transitions, self.algorithm
-        if transitions.behavior is not None and isinstance(algorithm, Control):
+        if transitions.behavior is not None and (exploration := Exploration.of(algorithm)):
             values = (transitions.next_features @ weights).reshape(-1, transitions.n_actions)
-            acting = softmax(values, algorithm.temperature) if algorithm.epsilon is None else greedy(values)
+            acting = exploration.exploiting(values)
             if self._acting is None or np.abs(acting - self._acting).max() > _STALE:
                 self._acting, self._shares = acting, transitions.behavior(weights)
         return self._shares

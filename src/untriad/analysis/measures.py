@@ -11,8 +11,9 @@ from untriad._base.arrays import Flags, Floats, Matrix
 from untriad._base.errors import InputError, unknown
 from untriad.algorithms import Algorithm, Control, make_algorithm
 from untriad.analysis.linear import span
+from untriad.policies.exploration import softmax
 from untriad.problems import Problem, discount_of, policy_values, true_values, visitation
-from untriad.solvers.transitions import WeightedTransitions, dense, from_problem, softmax
+from untriad.solvers.transitions import WeightedTransitions, dense, from_problem
 
 _MOST_PROJECTED = 4096  # features, other than a table's, for which the projection is worked out
 _MOST_HELD = 2**22  # predictions at a time, and actions in the policies whose values are kept

@@ -42,6 +42,13 @@ def train(
     features: Annotated[
         str, typer.Option(metavar="KIND", help="auto, tabular, linear, tiles, fourier or rbf.")
     ] = "auto",
+    policy: Annotated[
+        str | None,
+        typer.Option("--policy", metavar="POLICY", help="Learn this policy's values: uniform, a model or a table."),
+    ] = None,
+    behavior: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="Act by this policy, in place of the automatic exploration.")
+    ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the run here, instead of in MODEL.checkpoint.")
     ] = None,
@@ -79,10 +86,12 @@ def train(
                 environment,
                 steps=steps,
                 seed=seed,
-                algorithm=options.algorithm(algorithm or default_algorithm(average_reward)),
+                algorithm=options.algorithm(algorithm or default_algorithm(average_reward, policy is None)),
                 discount=discount,
                 average_reward=average_reward,
                 features=features,
+                policy=policy,
+                behavior=behavior,
                 out=out,
                 checkpoint=checkpoint,
                 resume=resume,
@@ -100,7 +109,7 @@ def train(
     if as_json:
         print_json(model.to_dict() | {"model": saved and str(saved)})
     else:
-        _summary(model.info)
+        _summary(model.info, "greedy" if ALGORITHMS[model.info["algorithm"]].control else "given")
         for path in filter(None, (saved, record, plot)):
             print_line(f"Wrote {path}")
         if saved is None:
@@ -109,14 +118,14 @@ def train(
         raise typer.Exit(1)
 
 
-def _summary(info: dict[str, Any]) -> None:
+def _summary(info: dict[str, Any], which: str) -> None:
     if info["status"] in _TROUBLE:
         print_line(*_TROUBLE[info["status"]])
     score = f"{readable(info['mean_return'])} (standard error {info['standard_error']:.2g})"
     if info["discount"] is None:
-        print_line(f"Reward per step of the greedy policy: {score}", "bold")
+        print_line(f"Reward per step of the {which} policy: {score}", "bold")
     else:
-        print_line(f"Mean return of 100 greedy episodes: {score}", "bold")
+        print_line(f"Mean return of 100 episodes of the {which} policy: {score}", "bold")
     if info["capped"]:
         hint = " If the task never ends, try --average-reward." * (info["capped"] == 100)
         print_line(f"{info['capped']} of them had not ended after {info['cap']:,} steps, and were stopped.{hint}")

@@ -2,7 +2,7 @@
 
 from untriad._base.arrays import Matrix
 from untriad.features.base import FeatureMap
-from untriad.features.choosing import KINDS, MAX_TABULAR_STATES, fit_features
+from untriad.features.choosing import KINDS, MAPS, MAX_TABULAR_STATES, fit_features
 from untriad.features.custom import Custom
 from untriad.features.linear import Linear
 from untriad.features.schema import Column, Schema
@@ -12,6 +12,7 @@ from untriad.features.tiles import Tiles
 
 __all__ = [
     "KINDS",
+    "MAPS",
     "MAX_TABULAR_STATES",
     "RBF",
     "Column",

@@ -47,6 +47,10 @@ class FeatureMap(ABC):
             result[rows] = self.transform(encoded[rows]) @ weights
         return result
 
+    def weights_of_one(self) -> tuple["FeatureMap", Floats]:
+        """The weights that predict 1 in every state, after the map that they are for: this one, where it can."""
+        return self, np.eye(1, self.size)[0]
+
     def arrays(self) -> dict[str, NDArray[Any]]:
         """What a model file keeps of the map."""
         return {name: getattr(self, name) for name in self.array_names()}

@@ -1,26 +1,55 @@
-"""Fitting a feature map by its name, and choosing one."""
+"""Fitting a feature map by its name, and the automatic choice of one.
+
+States that can be listed get a table. The rest get features that generalise: few and smooth for a log, whose rows are
+all the data there will be, and many fine tiles for an environment, whose steps are plentiful.
+"""
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from untriad._base.arrays import Floats
+from untriad._base.distinct import distinct_rows
 from untriad._base.errors import InputError, unknown, whole
 from untriad.features.base import FeatureMap, checked_states
 from untriad.features.custom import Custom
 from untriad.features.linear import Linear
+from untriad.features.scaling import fit_box
 from untriad.features.schema import Schema
 from untriad.features.smooth import RBF, Fourier
-from untriad.features.tabular import Tabular, distinct_rows
-from untriad.features.tiles import Tiles
+from untriad.features.tabular import Tabular
+from untriad.features.tiles import MAX_TILINGS, Tiles
 
 KINDS = ("auto", "tabular", "linear", "tiles", "fourier", "rbf")
+MAPS: dict[str, Any] = {each.kind: each for each in (Tabular, Linear, Tiles, Fourier, RBF, Custom)}
 MAX_TABULAR_STATES = 1_000_000
 
-_SMALL_GRID = 1024
-_VISITS = 10
+_VISITS = 10  # to the average state of a sample, for its states to count as recurring
+_SMALL_GRID = 1024  # cells of whole numbers that make a table however few of them a sample shows
 _RBF_COLUMNS = 12
+
+_LOG_SAMPLE = 20_000
+_RECURRING = 0.99  # the share of distinct states in that sample, below which all are counted
+_LOG_PAIRS, _LOG_TILES = 20_000_000, 512
+
+_LIVE_GRID = 2**14  # cells of several columns, above which generalising beats a table
+_WIDENING = 0.5  # of the warm-up's range, on each side that has no bound
+_LOOSE = 100.0  # times that range: a bound further out than this says nothing of where the states are
+_TILES, _TILINGS, _TABLE, _WEIGHTS = 10, 32, 2**17, 2**22
+
+
+class LoggedStates(Protocol):
+    """What the choice reads of a `Log`."""
+
+    @property
+    def schema(self) -> Schema: ...
+    @property
+    def actions(self) -> tuple[Any, ...]: ...
+    @property
+    def n_rows(self) -> int: ...
+    def sample(self, n: int, seed: int) -> Floats: ...
+    def distinct_states(self, limit: int) -> Floats | None: ...
 
 
 def fit_features(
@@ -42,19 +71,67 @@ def fit_features(
         raise InputError("There are no states to fit the features to.")
     if not isinstance(features, str):
         return Custom.fit(schema, sample, features, **options)
-    match _choose(schema, sample, states) if features == "auto" else features:
-        case "tabular":
-            table = Tabular.fit(schema, states, **options)
-            whole("The number of states in a table", table.size, 1, MAX_TABULAR_STATES)
-            return table
-        case "tiles":
-            return Tiles.fit(schema, sample, seed=seed, **options)
-        case "fourier":
-            return Fourier.fit(schema, sample, **options)
-        case "rbf":
-            return RBF.fit(schema, sample, seed=seed, **options)
-        case _:
-            return Linear.fit(schema, sample, **options)
+    kind = _choose(schema, sample, states) if features == "auto" else features
+    if kind == "tabular":
+        table = Tabular.fit(schema, states, **options)
+        whole("The number of states in a table", table.size, 1, MAX_TABULAR_STATES)
+        return table
+    return MAPS[kind].fit(schema, sample, **options, **({"seed": seed} if kind in ("tiles", "rbf") else {}))
+
+
+def features_for_log(features: Any, log: LoggedStates, seed: int) -> tuple[FeatureMap, int | None]:
+    """The map for a whole log, and the number of its distinct states if they can be counted."""
+    sample, kind, states = log.sample(_LOG_SAMPLE, seed), features if isinstance(features, str) else None, None
+    # Counting continuous states up to the limit would cost more than the fit.
+    if kind == "tabular" or log.n_rows <= _LOG_SAMPLE or len(distinct_rows(sample)) < _RECURRING * len(sample):
+        states = log.distinct_states(MAX_TABULAR_STATES)
+    if states is None and kind == "tabular":
+        raise InputError(f"The log has over {MAX_TABULAR_STATES:,} states, too many for a table. Use other features.")
+    found = fit_features(features, log.schema, sample, states=states, seed=seed)
+    if kind == "tiles" and len(log.schema.columns) > 2 and found.size > _LOG_TILES:
+        found = _coarse_tiles(log.schema, sample, seed)
+    if kind and found.kind == "tabular":
+        if states is None:  # the sample looked like a grid, but the table must hold every state
+            return features_for_log("tabular", log, seed)
+        if found.size * len(log.actions) > _LOG_PAIRS:
+            raise InputError(
+                f"A table of {found.size:,} states and {len(log.actions):,} actions has over {_LOG_PAIRS:,} cells. "
+                "Use other features."
+            )
+    return found, None if states is None else len(states)
+
+
+def features_for_environment(
+    features: Any, schema: Schema, n_actions: int, sample: Floats | None, bounds: Any, seed: int
+) -> FeatureMap:
+    """The map for states within `bounds`, of which `sample`, a warm-up, has shown only a part."""
+    sample = np.empty((0, len(schema.columns))) if sample is None else sample
+    if not isinstance(features, str) or features not in ("auto", "tabular", "tiles", "fourier"):
+        return fit_features(features, schema, sample, seed=seed)
+    box = fit_box(schema, sample, bounds)
+    bounded = np.zeros(box.shape, bool) if bounds is None else box == np.broadcast_arrays(box[0], *bounds)[1:]
+    if features in ("auto", "tabular"):
+        most = _LIVE_GRID if features == "auto" and (schema.numeric or len(schema.columns) > 1) else MAX_TABULAR_STATES
+        numbers = sample[:, schema.numeric]
+        # A column that never moved may yet prove continuous.
+        countable = bounded.all() and (numbers == numbers.round()).all()
+        countable &= features == "tabular" or (numbers != numbers[:1]).any(axis=0).all()
+        if countable and (states := whole_states(schema, box, most)) is not None:
+            return Tabular(schema, states)
+        if features == "tabular":
+            raise InputError(
+                f"Tabular features need at most {most:,} states, of labels or bounded whole numbers. Use tiles."
+            )
+    seen = fit_box(schema, sample, None if len(sample) else bounds)
+    width = seen[1] - seen[0]
+    bounded &= (np.abs(box - seen) <= _LOOSE * width) | (width == 0)
+    box = np.where(bounded, box, seen + _WIDENING * np.outer([-1, 1], np.where(width > 0, width, 2.0)))
+    if features == "fourier":
+        return fit_features(features, schema, sample, bounds=box)
+    tilings = min(max(_TILINGS, 2 * len(schema.columns)), MAX_TILINGS)
+    table_size = max(min(_TABLE, _WEIGHTS // n_actions), 2 * tilings)
+    options: dict[str, Any] = {"bounds": box, "tiles": _TILES, "tilings": tilings, "table_size": table_size}
+    return fit_features("tiles", schema, sample, seed=seed, **options)
 
 
 def _choose(schema: Schema, sample: Floats, states: Floats) -> str:
@@ -75,3 +152,26 @@ def _countable(schema: Schema, sample: Floats, states: Floats) -> bool:
         return False
     grid = math.prod(len(np.unique(column)) for column in states.T)
     return grid <= max(_SMALL_GRID, _VISITS * len(states))
+
+
+def whole_states(schema: Schema, box: Floats, most: int) -> Floats | None:
+    """Every combination of labels and whole numbers, unless there are more than `most`."""
+    ends = {j: (0, count) for j, count in schema.categories.items()}
+    ends |= {j: (math.ceil(low), math.floor(high) + 1) for j, low, high in zip(schema.numeric, *box, strict=True)}
+    if math.prod(end - start for start, end in ends.values()) > most:
+        return None
+    states = np.empty((1, 0))
+    for j in range(len(ends)):
+        values = np.arange(*ends[j], dtype=float)
+        states = np.column_stack([states.repeat(len(values), axis=0), np.tile(values, len(states))])
+    return states
+
+
+def _coarse_tiles(schema: Schema, sample: Floats, seed: int) -> Tiles:
+    """Tiles that suit millions of live steps outnumber a log's rows, and then neither solver settles in good time."""
+    tilings = max(16, len(schema.columns))
+    for tiles, together in ((4, None), (3, None), (4, 2), (3, 2), (4, 1)):
+        found = Tiles.fit(schema, sample, seed=seed, tilings=tilings, tiles=tiles, together=together)
+        if found.size <= _LOG_TILES:
+            break
+    return found

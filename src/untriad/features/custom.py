@@ -1,6 +1,6 @@
 """The user's own function, or scikit-learn transformer, as a feature map."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -51,6 +51,9 @@ class Custom(FeatureMap):
     @property
     def size(self) -> int:
         return self._size + int(self.constant[0])
+
+    def weights_of_one(self) -> tuple[FeatureMap, Floats]:
+        return replace(self, constant=np.ones(1, bool)), np.eye(1, self._size + 1, self._size)[0]
 
     def _transform(self, encoded: Floats) -> Matrix:
         features = _call(self.function, self.schema, encoded if len(encoded) else self.probes)

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from untriad._base.arrays import Floats
+from untriad._base.distinct import distinct_rows
 from untriad._base.errors import InputError, whole
 from untriad.features.base import checked
 from untriad.features.linear import Linear
 from untriad.features.scaling import checked_box, fit_box, widths
 from untriad.features.schema import Schema
-from untriad.features.tabular import distinct_rows
 
 MAX_CURVES = 4096
 _CLUSTERED_ROWS = 10_000

@@ -114,6 +114,9 @@ class Tiles(FeatureMap):
     def size(self) -> int:
         return int(self.blocks.sum())
 
+    def weights_of_one(self) -> tuple[FeatureMap, Floats]:
+        return self, (np.arange(self.size) < self.blocks[0]).astype(float)  # a state lies in one tile of a tiling
+
     def active(self, state: Any) -> NDArray[np.int32]:
         """The features that are 1 in one encoded state of k numbers, in rising order, at the least cost."""
         found, width = np.empty(len(self.blocks), np.int32), len(self.schema.columns)

@@ -5,9 +5,10 @@ from collections.abc import Collection
 import numpy as np
 
 from untriad._base.arrays import Flags
+from untriad._base.distinct import distinct_rows
 from untriad._base.errors import InputError
 from untriad.logs.linking import Marks
-from untriad.logs.log import Store, distinct_rows
+from untriad.logs.log import Store
 from untriad.logs.rows import Rows
 
 _FEW_STATES = 100_000

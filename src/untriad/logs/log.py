@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad._base.arrays import Flags, Floats
+from untriad._base.distinct import distinct_rows
 from untriad._base.errors import whole
 from untriad.features import Schema
 
@@ -130,11 +131,3 @@ class Log:
             if len(seen) > limit:
                 return None
         return seen
-
-
-def distinct_rows(rows: Floats) -> Floats:
-    """As np.unique along axis 0, which is ten times slower."""
-    if rows.shape[1] == 1:
-        return np.unique(rows)[:, None]
-    rows = rows[np.lexsort(rows.T[::-1])]
-    return rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]

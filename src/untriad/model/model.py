@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,6 +123,10 @@ class Model:
             unseen |= self.features.indices(encoded) < 0
         return Predictions(states, label_at(self._labels, choices), values, int(unseen.sum()))
 
+    def encode(self, states: Any) -> Floats:
+        """States or observations in any form that `predict` takes, as `greedy` needs them."""
+        return self._parse(states, None)[0]
+
     def greedy(self, encoded: Floats, mask: Any = None) -> tuple[NDArray[np.intp], Floats]:
         """For encoded states: the index of the best allowed action, or -1 if there is none, and its value."""
         mask = None if mask is None else self._mask(mask, len(encoded))
@@ -151,7 +155,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file to exactly `path`. A failure leaves the file that was there."""
-        storage.write(path, self)
+        storage.write(path, {each.name: getattr(self, each.name) for each in fields(Model)})
 
     def _parse(self, states: Any, mask: Any) -> tuple[Floats, bool, Any]:
         if self.layout is not None and (found := self.layout.flatten(states)) is not None:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,20 +10,15 @@ from numpy.typing import NDArray
 from untriad._base.archives import MAX_UNPACKED_BYTES
 from untriad._base.errors import InputError
 from untriad._base.files import replacing
-from untriad.features import RBF, Column, Custom, Fourier, Linear, Schema, Tabular, Tiles
+from untriad.features import MAPS, Column, Custom, Schema
 from untriad.features.labels import Label
 from untriad.model.layout import Layout, Leaf
-
-if TYPE_CHECKING:
-    from untriad.model.model import Model
 
 FORMAT = "untriad-model"
 VERSION = 1
 MAX_HEADER_BYTES = 2**28
 
 Arrays = dict[str, NDArray[Any]]
-
-_MAPS: dict[str, Any] = {each.kind: each for each in (Tabular, Linear, Tiles, Fourier, RBF, Custom)}
 
 
 def to_json(value: Any) -> str:
@@ -33,22 +28,23 @@ def to_json(value: Any) -> str:
         raise InputError(f"A model's info must hold only text, numbers, lists and dicts ({error}).") from None
 
 
-def write(path: str | os.PathLike[str], model: "Model") -> None:
-    features, weights = model.features, model.weights
+def write(path: str | os.PathLike[str], model: dict[str, Any]) -> None:
+    """From the arguments of `Model`."""
+    features, weights = model["features"], model["weights"]
     members = {
         "weights": weights,
-        **{name: array for name in ("allowed", "action_table") if (array := getattr(model, name)) is not None},
+        **{name: model[name] for name in ("allowed", "action_table") if model[name] is not None},
         **{f"features.{name}": array for name, array in features.arrays().items()},
-        **{f"extras.{name}": np.asarray(array) for name, array in model.extras.items()},
+        **{f"extras.{name}": np.asarray(array) for name, array in model["extras"].items()},
     }
     header = {
         "format": FORMAT,
         "version": VERSION,
         "features": features.kind,
         "columns": [{"name": column.name, "labels": column.labels} for column in features.schema.columns],
-        "actions": model.actions,
-        "layout": model.layout and vars(model.layout),
-        "info": model.info,
+        "actions": model["actions"],
+        "layout": model["layout"] and vars(model["layout"]),
+        "info": model["info"],
         "arrays": list(members),
     }
     arrays: dict[str, Any] = {"header": np.frombuffer(to_json(header).encode(), np.uint8), **members}
@@ -69,7 +65,7 @@ def write(path: str | os.PathLike[str], model: "Model") -> None:
 def unpack(arrays: Arrays, function: Any) -> dict[str, Any]:
     """The arguments of `Model`, whose constructor checks the arrays, as each feature map's does."""
     header = _header(arrays)
-    kind = _MAPS.get(_entry(header, "features", str))
+    kind = MAPS.get(_entry(header, "features", str))
     if kind is None:
         raise InputError(f"Its features are of an unknown kind, {header['features']!r:.40}.")
     schema = Schema(tuple(_column(each) for each in _entry(header, "columns", list)))

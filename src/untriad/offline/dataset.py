@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad._base.arrays import Flags, Floats, Matrix
+from untriad._base.distinct import RowIndex
 from untriad.features import FeatureMap
 from untriad.logs import Chunk, Log
-from untriad.offline.numbering import Numbering
 from untriad.offline.task import Task
-from untriad.policies import Policy
+from untriad.policies.policy import Policy
 
 Numbers = NDArray[np.int32]
 
@@ -174,10 +174,12 @@ class Dataset:
                 yield replace(batch, states=states, at=numbers.take(batch.at), to=numbers.take(batch.to))
 
     def _counted(self) -> list[Batch]:
-        numbering, found, batches = Numbering(), [], []
+        index, found, batches = None, [], []
         count, chances = 0, np.zeros((0, self.n_actions))
         for table, batch in self._steps(min(_COUNTED_ROWS, _CHUNK_BYTES // (8 * self.n_actions))):
-            numbers, new = numbering(table.encoded, *([] if table.allowed is None else [table.allowed]))
+            keys = table.encoded if table.allowed is None else np.hstack([table.encoded, np.packbits(table.allowed, 1)])
+            index = index or RowIndex(keys.shape[1])
+            numbers, new = index.add(keys)
             found.append(table[new])
             count += len(new)
             if table.policy is not None:  # a column may differ between the rows of one state, so it is averaged

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from untriad._base.arrays import Floats
+from untriad.features.actions import ActionLayout, expected
 from untriad.offline.dataset import Dataset
 from untriad.offline.fits import Fit, candidates
 from untriad.offline.regression import Penalties
@@ -21,7 +22,8 @@ class LogDesign:
     def __init__(self, dataset: Dataset, pilot: Fit) -> None:
         self._dataset, self._pilot = dataset, pilot
         self.n_rows, self.n_actions, self.constant = dataset.log.n_rows, dataset.n_actions, dataset.features.size
-        self.n_features = self.constant + 1 + self.constant * self.n_actions
+        self._layout = ActionLayout(self.constant, self.n_actions)
+        self.n_features = self.constant + 1 + self._layout.size
         blocks = Penalties.of(dataset.sizes, pilot.shrinkage, 0.0)
         self.penalty = np.concatenate([blocks.shared, [0.0], np.tile(blocks.deviation, self.n_actions)]) / self.n_rows
         self.ridge_scales = (np.arange(self.n_features) != self.constant).astype(float)
@@ -60,15 +62,12 @@ class LogDesign:
 
     def _mixed(self, features: sparse.csr_array, policy: sparse.csr_array) -> sparse.csr_array:
         """Each row of features, then a copy in the block of each action, scaled by its probability."""
-        size, count = self.constant, features.shape[0]
-        copies = features[:, :size][np.repeat(np.arange(count), np.diff(policy.indptr))]
-        lengths = np.diff(copies.indptr)
-        entries = copies.data * np.repeat(policy.data, lengths)
-        columns = copies.indices + np.repeat(policy.indices * size, lengths)
-        blocks = sparse.csr_array((entries, columns, copies.indptr[policy.indptr]), (count, size * self.n_actions))
+        own, states = features[:, : self.constant], np.repeat(np.arange(features.shape[0]), np.diff(policy.indptr))
+        pairs = self._layout.pairs((own.data, own.indices, own.indptr), states, policy.indices)
+        blocks = expected(pairs, policy.data, policy.indptr)
         return sparse.csr_array(sparse.hstack([features, blocks], format="csr"))
 
     def table(self, solution: Solution) -> Floats:
         """The weights as `regression` lays them out."""
         shared, own = np.split(solution.weights, [self.constant + 1])
-        return shared[:, None] + np.vstack([own.reshape(self.n_actions, -1).T, np.zeros(self.n_actions)])
+        return shared[:, None] + np.vstack([self._layout.table(own), np.zeros(self.n_actions)])

@@ -11,8 +11,7 @@ from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad._base.interrupts import Progress
 from untriad._base.status import Status
-from untriad.features import MAX_TABULAR_STATES, FeatureMap, fit_features
-from untriad.features.tabular import distinct_rows
+from untriad.features.choosing import features_for_log
 from untriad.logs import Log
 from untriad.offline.dataset import Dataset
 from untriad.offline.design import LogDesign
@@ -22,16 +21,12 @@ from untriad.offline.settings import Settings
 from untriad.offline.statistics import MOST_MOMENTS, Statistics
 from untriad.offline.task import survey
 from untriad.offline.valuing import Valuation, on_policy_value
-from untriad.policies import Policy
+from untriad.policies.policy import Policy
 
 FOLDS = 3
 
-_SAMPLE = 20_000  # states that features are fitted to
-_RECURRING = 0.99  # the share of distinct states in that sample, below which all are counted
-_MOST_PAIRS = 20_000_000
 _HELD_BYTES = 200_000_000  # of features
 _QUICK_BLOCKS, _MOST_BLOCKS = 2**21, 2**24  # entries of the actions' dense Σφφᵀ
-_MOST_TILES = 512
 _NARROW = 300  # features in the pilot of a log that has too many
 _CLEAR = 4.0  # standard errors
 
@@ -45,7 +40,7 @@ class Estimator:
         self.log, self.settings, self._progress = log, settings, progress
         self.report(0.0)
         self.task = survey(log, settings.discount, settings.algorithm.differential)
-        self.features, distinct = _features(log, features, settings.seed)
+        self.features, distinct = features_for_log(features, log, settings.seed)
         # A table that the user fitted may lack some of the log's states, whose rows are then not one-hot.
         tabular = self.features.kind == "tabular" and self.features is not features
 
@@ -141,39 +136,6 @@ class Estimator:
         return replace(
             estimate, cautions=tuple(cautions(estimate, found.value, self.logged, self.pilot, self.settings))
         )
-
-
-def _coarse_tiles(log: Log, sample: Floats, seed: int) -> FeatureMap:
-    """Tiles that suit millions of live steps outnumber a log's rows, and then neither solver settles in good time."""
-    for tiles, together in ((4, None), (3, None), (4, 2), (3, 2), (4, 1)):
-        tilings = max(16, len(log.schema.columns))
-        found = fit_features("tiles", log.schema, sample, seed=seed, tilings=tilings, tiles=tiles, together=together)
-        if found.size <= _MOST_TILES:
-            break
-    return found
-
-
-def _features(log: Log, kind: Any, seed: int) -> tuple[FeatureMap, int | None]:
-    """Also the number of distinct states, if they can be counted."""
-    sample, table = log.sample(_SAMPLE, seed), isinstance(kind, str) and kind == "tabular"
-    states = None
-    # Counting continuous states up to the limit would cost more than the fit.
-    if table or log.n_rows <= _SAMPLE or len(distinct_rows(sample)) < _RECURRING * len(sample):
-        states = log.distinct_states(MAX_TABULAR_STATES)
-    if states is None and table:
-        raise InputError(f"The log has over {MAX_TABULAR_STATES:,} states, too many for a table. Use other features.")
-    features = fit_features(kind, log.schema, sample, states=states, seed=seed)
-    if isinstance(kind, str) and kind == "tiles" and len(log.schema.columns) > 2 and features.size > _MOST_TILES:
-        features = _coarse_tiles(log, sample, seed)
-    if isinstance(kind, str) and features.kind == "tabular":
-        if states is None:  # the sample looked like a grid, but the table must hold every state
-            return _features(log, "tabular", seed)
-        if features.size * len(log.actions) > _MOST_PAIRS:
-            raise InputError(
-                f"A table of {features.size:,} states and {len(log.actions):,} actions has over {_MOST_PAIRS:,} cells. "
-                "Use other features."
-            )
-    return features, None if states is None else len(states)
 
 
 def cautions(estimate: Estimate, fitted: float, logged: float, stats: Statistics, settings: Settings) -> Iterator[str]:

@@ -11,7 +11,7 @@ from untriad.offline.result import Estimate
 from untriad.offline.settings import checked
 from untriad.offline.statistics import given
 from untriad.offline.valuing import value_of
-from untriad.policies import read_policy
+from untriad.policies.logged import policy_for_log
 
 
 def evaluate(
@@ -36,7 +36,7 @@ def evaluate(
     """
     settings = checked(False, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
     log = read_log(log)
-    chosen = read_policy(policy, log)
+    chosen = policy_for_log(policy, log)
     estimator = Estimator(log, chosen, features, settings, progress)
     found, fit, reason = value_of(estimator.pilot, given, settings, estimator.logged)
     status = fit.status

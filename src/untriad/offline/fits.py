@@ -15,8 +15,8 @@ from untriad.analysis.linear import decisive
 from untriad.offline.dataset import States
 from untriad.offline.regression import Regression
 from untriad.offline.statistics import Bootstrap, Choice, Statistics
+from untriad.policies.exploration import greedy
 from untriad.solvers import krylov
-from untriad.solvers.transitions import greedy
 
 _ROUNDS, _SETBACKS = 60, 10  # of control
 _FIRST_STRIDE, _GROWTH = 30.0, 4.0  # in units of the target's time

@@ -10,7 +10,6 @@ from untriad._base.interrupts import Progress
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
-from untriad.features import Custom, FeatureMap, Tabular, Tiles
 from untriad.logs import read_log
 from untriad.model import Model
 from untriad.offline.estimator import FOLDS, Estimator
@@ -118,7 +117,7 @@ def model_of(stats: Statistics, weights: Floats, estimate: Estimate) -> LearnedM
     dataset = stats.dataset
     if estimate.status == Status.DIVERGED:  # no such weights may pass for values
         weights = np.zeros_like(weights)
-    features, one = _with_one(stats)
+    features, one = dataset.features.weights_of_one()
     table = one[:, None] * weights[-1]
     table[: len(weights) - 1] += weights[:-1]
     allowed = _allowed(stats)
@@ -133,17 +132,6 @@ def model_of(stats: Statistics, weights: Floats, estimate: Estimate) -> LearnedM
         lower = table[:, tried].mean(axis=1) - _BELOW * (stats.size(weights) or 1.0) * one
         table[:, ~tried] = lower[:, None]
     return LearnedModel(features, dataset.log.actions, table, allowed, estimate.to_dict(), estimate=estimate)
-
-
-def _with_one(stats: Statistics) -> tuple[FeatureMap, Floats]:
-    """The model's features, and their weights that predict 1 in every state. A user's own gain a constant."""
-    features = stats.dataset.features
-    if isinstance(features, Custom):
-        features = replace(features, constant=np.ones(1, bool))
-        return features, (np.arange(features.size) == features.size - 1).astype(float)
-    # A table's features add up to 1, as do those of a tiling. The other kinds begin with a constant.
-    count = features.size if isinstance(features, Tabular) else features.blocks[0] if isinstance(features, Tiles) else 1
-    return features, (np.arange(features.size) < count).astype(float)
 
 
 def _allowed(stats: Statistics) -> Flags | None:

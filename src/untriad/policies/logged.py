@@ -1,20 +1,37 @@
-"""The policy that made a log, as far as the log shows it."""
+"""A policy for a log, which can also be the log's own: its policy column, or the policy that made it."""
+
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial import KDTree
 
 from untriad._base.arrays import Flags, Floats
+from untriad._base.errors import InputError
 from untriad.features import Tabular
 from untriad.logs import Log
-from untriad.policies.base import Rule
+from untriad.policies.policy import Domain, Policy, Weights
+from untriad.policies.reader import read_policy
 
 _NUMBERS = 2**23  # of the states that are remembered
 _NEIGHBOURS = 20_000
 
 
-def logged_rule(log: Log) -> Rule:
+def policy_for_log(policy: Any, log: Log) -> Policy:
+    """As `read_policy`, and also from "logged", or from None for the log's policy column."""
+    domain = Domain("log", log.schema, log.actions, log.distinct_states)
+    if policy is None:
+        if next(log.chunks(rows=1)).policy is None:
+            raise InputError("Give a policy, or read the log with a policy_column.")
+        return Policy("the log's policy column", domain, None)
+    if isinstance(policy, str) and policy.lower() == "logged":
+        return Policy("logged", domain, _frequencies(log))
+    return read_policy(policy, domain)
+
+
+def _frequencies(log: Log) -> Weights:
     """How often each action was taken in a state. A state that was not acted in follows a near one that was."""
+    from scipy.spatial import KDTree  # slow to load
+
     index = Tabular.fit(log.schema, log.sample(_NUMBERS // (4 + len(log.schema.columns))))
     counts = sparse.csr_array((index.size, len(log.actions)))
     for chunk in log.chunks():
@@ -23,7 +40,7 @@ def logged_rule(log: Log) -> Rule:
         counts += sparse.csr_array((np.ones(known.sum()), (found[known], chunk.actions[known])), shape=counts.shape)
     some = np.random.default_rng(0).permutation(index.size)[:_NEIGHBOURS]
 
-    def rule(states: Floats, mask: Flags | None) -> Floats:
+    def look_up(states: Floats, mask: Flags | None) -> Floats:
         found = index.indices(states)
         if (new := found < 0).any():
             near = index.states[some]
@@ -34,4 +51,4 @@ def logged_rule(log: Log) -> Rule:
             weights[~(weights * mask).any(axis=1)] = 1.0
         return weights
 
-    return rule
+    return look_up

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from untriad._base.arrays import Floats, Matrix
 from untriad._base.memory import require
+from untriad.features.actions import ActionLayout
 from untriad.problems import tables
 from untriad.problems.limits import within
 from untriad.problems.tables import PAIR
@@ -48,17 +49,12 @@ def identity(size: int) -> sparse.csr_array:
 
 
 def blocks(features: Matrix, actions: int) -> sparse.csr_array:
-    """State features for pairs: row s·A + a holds x(s) in columns a·d to (a + 1)·d."""
-    states, width = features.shape
-    matrix = sparse.csr_array(features)
+    """State features for pairs, with a block of columns for each action."""
+    matrix, width = tables.narrowed(sparse.csr_array(features)), features.shape[1]
     within("features", width * actions)
     within("entries in one table", matrix.nnz * actions)
     require(24 * matrix.nnz * actions, f"Repeating the features for each of {actions:,} actions")
-    copies = matrix[np.repeat(np.arange(states), actions)]
-    columns = copies.indices + tables.per_entry(copies, np.tile(np.arange(actions, dtype=np.int32) * width, states))
-    return tables.narrowed(
-        sparse.csr_array((copies.data, columns, copies.indptr), shape=(states * actions, width * actions))
-    )
+    return ActionLayout(width, actions).pairs((matrix.data, matrix.indices, matrix.indptr))
 
 
 def under(policy: Floats, by_pair: Any) -> Any:

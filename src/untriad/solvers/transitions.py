@@ -11,6 +11,7 @@ from scipy import sparse
 from untriad._base.arrays import Flags, Floats, Matrix
 from untriad._base.memory import require
 from untriad.algorithms import Algorithm, Control
+from untriad.policies.exploration import Exploration, greedy, softmax
 from untriad.problems import Problem, discount_of, visitation
 from untriad.problems.representation import under
 
@@ -127,14 +128,10 @@ def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
         successors = sparse.csr_array((going_on, successors.indices, successors.indptr), successors.shape)
 
     def behavior(weights: Floats) -> Floats:
-        assert isinstance(algorithm, Control)
+        exploration = Exploration.of(algorithm)
+        assert exploration is not None
         values = (features @ weights).reshape(problem.behavior.shape)
-        if algorithm.epsilon is not None:
-            table = algorithm.epsilon / problem.n_actions + (1 - algorithm.epsilon) * greedy(values)
-        else:
-            share = algorithm.softmax_share
-            table = (1 - share) * problem.behavior + share * softmax(values, algorithm.temperature)
-        return _visits(problem, table).ravel()
+        return _visits(problem, exploration.policy(values, problem.behavior)).ravel()
 
     def outcome_rewards(shares: Floats) -> Floats:
         steps = problem.transitions
@@ -176,18 +173,6 @@ def _visits(problem: Problem, behavior: Floats) -> Floats:
     if rank < len(chain):  # several closed classes, whose shares depend on the way there
         return visitation(problem, behavior)
     return (states * (states > 1e-14))[:, None] * behavior
-
-
-def greedy(values: Floats) -> Floats:
-    """The greedy policy for a table of action values. Tied actions share equally."""
-    best = values == values.max(axis=1, keepdims=True)
-    return best / best.sum(axis=1, keepdims=True)
-
-
-def softmax(values: Floats, temperature: float) -> Floats:
-    with np.errstate(over="ignore"):
-        odds = np.exp((values - values.max(axis=1, keepdims=True)) / temperature)
-    return odds / odds.sum(axis=1, keepdims=True)
 
 
 def dense(matrix: Any) -> Floats:

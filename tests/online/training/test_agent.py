@@ -57,7 +57,7 @@ def test_learns_the_optimal_values(schema, options):
     agent = Agent(schema, 2, steps=15_000, discount=0.8, **options)
     walk(agent, 15_000)
     assert agent.model([0, 1]).q_values(PLACES) == pytest.approx(best_values(0.8), abs=0.03)
-    assert agent.ridge == 0
+    assert agent.learner.ridge == 0
 
 
 def test_the_scale_of_the_rewards_changes_no_action():
@@ -68,7 +68,7 @@ def test_the_scale_of_the_rewards_changes_no_action():
 def test_learns_the_best_reward_rate():
     agent = Agent(CHAIN, 2, steps=30_000, algorithm="differential-q-learning", discount=None)
     walk(agent, 30_000, ends=False)
-    assert agent.reward_rate == pytest.approx(1 / LENGTH, abs=0.01)
+    assert agent.learner.reward_rate == pytest.approx(1 / LENGTH, abs=0.01)
 
 
 def test_an_unvisited_state_of_a_continuing_task_is_like_the_others():
@@ -79,7 +79,7 @@ def test_an_unvisited_state_of_a_continuing_task_is_like_the_others():
 
 
 def test_values_a_policy_while_another_acts():
-    agent = Agent(CHAIN, 2, steps=10_000, algorithm="q-evaluation", discount=0.8, policy=lambda _: [0.0, 1.0])
+    agent = Agent(CHAIN, 2, steps=10_000, algorithm="q-evaluation", discount=0.8, policy=lambda *_: np.eye(2)[1])
     actions, _ = walk(agent, 10_000)
     assert np.mean(actions) == pytest.approx(0.75, abs=0.02)
     assert agent.model([0, 1]).weights == pytest.approx(best_values(0.8), abs=0.01)
@@ -117,7 +117,7 @@ def test_w_to_2w_gets_a_ridge():
     agent = Agent(schema, 1, steps=20_000, features=table, initial_weights=[1.0])
     for step in range(20_000):
         agent.learn(agent.see([step % 2]), 0, 0.0, agent.see([1]), False, True)
-    assert agent.ridge > 0.47  # the edge of stability: 0.99·3 − 2.5
+    assert agent.learner.ridge > 0.47  # the edge of stability: 0.99·3 − 2.5
     assert np.abs(agent.model([0]).weights).max() < 0.1
 
 
@@ -140,7 +140,7 @@ def test_chooses_a_table_of_every_state_or_else_tiles():
         {},
         {"algorithm": ut.QLearning(ridge=0.01, target=ut.Periodic(37))},
         {"algorithm": "gradient-q-learning"},
-        {"algorithm": "differential-q-evaluation", "policy": lambda _: [0.3, 0.7]},
+        {"algorithm": "differential-q-evaluation", "policy": lambda *_: np.array([0.3, 0.7])},
     ],
 )
 @pytest.mark.parametrize("pause", [0, 2345])
@@ -150,7 +150,7 @@ def test_resumes_exactly(options, pause):
     # Another sample would give other tiles: the saved ones must be used.
     twin = Agent.restore(stored(agent.arrays()), LINE, 2, steps=5000, seed=3, sample=3 * PLACES + 0.5, **options)
     assert walk(twin, 2000, place) == walk(agent, 2000, place)
-    assert twin.status == agent.status
+    assert twin.learner.status == agent.learner.status
     np.testing.assert_equal(twin.arrays(), agent.arrays())
 
 

@@ -2,13 +2,14 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
-from corridors import LEFT, RIGHT, VIEWS, Corridor
+from corridors import JUMP, LEFT, RIGHT, VIEWS, Corridor
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 from gymnasium.wrappers import TransformAction, TransformObservation
 
 import untriad as ut
+from untriad.features import fit_features
 
 
 @pytest.mark.parametrize("view", VIEWS)
@@ -96,6 +97,34 @@ def test_a_policy_is_valued_while_another_acts(policy):
     assert np.nanmean(model.curve.returns) < -8
 
 
+def test_every_form_of_a_policy_gives_the_same_run(tmp_path):
+    rows = {"state": [-2, -2, -1, 0, 1], "action": [LEFT, RIGHT, RIGHT, RIGHT, LEFT], "p": [0.25, 0.75, 1, 1, 1]}
+    pd.DataFrame(rows).to_csv(tmp_path / "plan.csv", index=False)
+    array = np.array([[0.25, 0.75], [0, 1], [0, 1], [1, 0]])
+    mapping = {-2: {LEFT: 0.25, RIGHT: 0.75}, -1: RIGHT, 0: [0, 1], 1: LEFT}
+    forms = [lambda seen: array[seen + 2], array, mapping, rows, pd.DataFrame(rows), tmp_path / "plan.csv"]
+    first, *others = (ut.train(Corridor(), steps=400, policy=form, behavior=form) for form in forms)
+    assert first.weights.any()
+    assert all(np.array_equal(first.weights, other.weights) for other in others)
+
+
+def test_a_policy_may_give_actions_of_several_parts():
+    space = spaces.MultiDiscrete([2, 2], start=[1, 0])
+    env = TransformAction(Corridor(), lambda action: RIGHT if action.tolist() == [2, 0] else LEFT, space)
+    forms = [lambda _: np.array([2, 0]), lambda _: [0, 0, 1.0, 0], [[2, 0]] * 4, dict.fromkeys(range(-2, 2), (2, 0))]
+    for policy in (*forms, ut.train(env, steps=4000)):
+        assert ut.train(env, steps=100, policy=policy).mean_return == -3
+
+
+def test_a_model_from_a_log_acts_within_the_mask():
+    log = ut.read_log({"cell": [-2.5, 0.5], "action": [LEFT, RIGHT], "reward": [0, 1]}, state="cell", one_step=True)
+    # It goes right in the first cell, and would rather jump from the others, where it may not.
+    weights = np.array([[0, 1, 2], [0, 0, 3]], float)
+    jumping = ut.Model(fit_features("linear", log.schema, log.sample(2)), (LEFT, RIGHT, JUMP), weights)
+    assert jumping.predict([-2, -1, 0]).tolist() == [RIGHT, JUMP, JUMP]
+    assert set(ut.train(Corridor(mask="info"), steps=300, behavior=jumping).curve.returns) == {-3}
+
+
 def test_one_seed_reproduces_a_run():
     first, again, other = (ut.train("FrozenLake-v1", steps=3000, seed=seed) for seed in (1, 1, 2))
     assert np.array_equal(first.weights, again.weights)
@@ -135,7 +164,10 @@ def _seeing(space):
         ("boyan", {"average_reward": True, "discount": 0.9}, "no discount"),
         ("boyan", {"average_reward": True, "algorithm": "q-learning"}, "differential-q-learning"),
         ("FrozenLake-v1", {"algorithm": "q-evaluation"}, "given policy"),
-        ("FrozenLake-v1", {"policy": lambda _: 9}, "policy must give an action"),
+        ("FrozenLake-v1", {"policy": lambda _: 9}, "policy function names the unknown action 9"),
+        ("FrozenLake-v1", {"behavior": {0: 1}}, "behavior table has no action for state . of the environment"),
+        ("FrozenLake-v1", {"policy": "logged"}, "is not 'uniform', and there is no such file"),
+        ("CartPole-v1", {"policy": [0, 1]}, "has 2 rows"),
         ("FrozenLake-v1", {"resume": True}, "To resume"),
         ("FrozenLake-v1", {"record": "log.xlsx"}, "must end in"),
         ("FrozenLake-v1", {"record": "a.csv", "out": "a.csv"}, "file of its own"),

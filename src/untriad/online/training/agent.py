@@ -1,6 +1,6 @@
 """The learning half of `train`: it sees encoded states, chooses actions, and learns from what follows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,19 +11,23 @@ from scipy import sparse
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError, whole
 from untriad.algorithms import Algorithm, make_algorithm
-from untriad.features import RBF, FeatureMap, Fourier, Linear, Schema, Tabular, Tiles
+from untriad.engine.batch import Scales
+from untriad.features import MAPS, Custom, FeatureMap, Schema, Tabular, Tiles
+from untriad.features.actions import expected
+from untriad.features.choosing import features_for_environment
 from untriad.model import Model
 from untriad.online.learner import Learner
 from untriad.online.learner.saving import Arrays, saved
-from untriad.online.training.automatic import choose_features, known_scales
-from untriad.online.training.exploration import Explorer
 from untriad.online.training.pairs import Handle, Pairs, PairTable
+from untriad.policies.exploration import Explorer
+from untriad.policies.policy import Weights
 
 Mask = NDArray[Any] | None
 
 _BUFFER = 128  # most transitions in one update
 _SNAPSHOTS = 50  # in the average, for as many steps again as have been taken
 _SNAPSHOT_COST = 32  # most weights that they may read for each step
+_IN_USE = 1 / 8  # the share of all pairs that a good policy dwells on
 
 
 class Agent:
@@ -31,8 +35,8 @@ class Agent:
 
     `sample` holds the encoded states of a warm-up, and `bounds` the (low, high) of the numeric columns. `steps` is the
     planned length of the run. `features` is a kind, a fitted map, a function, or a table of x(s, a), S×A×d or S·A
-    sparse rows, which may come with `initial_weights`. `policy` gives an encoded state's action probabilities, and is
-    for algorithms that evaluate.
+    sparse rows, which may come with `initial_weights`. `policy`, for an algorithm that evaluates, gives the action
+    probabilities of an encoded state and its mask.
     """
 
     def __init__(
@@ -47,27 +51,21 @@ class Agent:
         discount: float | None = 0.99,
         features: Any = "auto",
         initial_weights: ArrayLike | None = None,
-        policy: Callable[[Floats], ArrayLike] | None = None,
+        policy: Weights | None = None,
         seed: int = 0,
     ) -> None:
         self.algorithm, self.n_actions = make_algorithm(algorithm), whole("The number of actions", n_actions)
-        if self.algorithm.state_values:
-            raise InputError(f"{self.algorithm.name} learns state values, but training needs action values.")
-        if self.algorithm.control != (policy is None):
-            raise InputError(
-                f"{self.algorithm.name} " + ("learns its own policy: give none." if policy else "needs a policy.")
-            )
         self._pairs = (
             PairTable(features, schema, n_actions)
             if isinstance(features, np.ndarray) or sparse.issparse(features)
-            else Pairs(choose_features(features, schema, n_actions, sample, bounds, seed), n_actions)
+            else Pairs(features_for_environment(features, schema, n_actions, sample, bounds, seed), n_actions)
         )
         self.features, self._policy = self._pairs.features, policy
-        scales = None if isinstance(self._pairs, PairTable) else known_scales(self.features, n_actions)
-        self._learner = Learner(
+        scales = None if isinstance(self._pairs, PairTable) else _known_scales(self.features, n_actions)
+        self.learner = Learner(
             self.algorithm, self._pairs.size, discount, initial_weights=initial_weights, seed=seed, scales=scales
         )
-        self._values_in = partial(self._pairs.target_values, self._learner)
+        self._values_in = partial(self._pairs.target_values, self.learner)
         tabular = isinstance(self.features, Tabular)
         self._explorer = Explorer(self.algorithm, n_actions, whole("steps", steps), seed, tabular=tabular)
         self._room = 1
@@ -80,7 +78,7 @@ class Agent:
     def act(self, handle: Handle, mask: Mask = None) -> int:
         """The index of an allowed action: mostly the best under the target weights."""
         if self._policy is not None:
-            return self._explorer.follow(self._chances(handle, mask), mask)
+            return self._explorer.follow(self._policy(handle[2], mask), mask)
         return self._explorer.choose(self._values_in, handle, mask)
 
     def learn(
@@ -108,10 +106,9 @@ class Agent:
                 ended |= ~allowed.any(axis=1)
             chances = np.zeros((len(nexts), self.n_actions))
             for row in np.flatnonzero(~ended):
-                chances[row] = self._chances(nexts[row], masks[row])
-            parts = next_x.data * chances.ravel().repeat(np.diff(next_x.indptr)), next_x.indices
-            next_x, allowed = sparse.csr_array((*parts, next_x.indptr[:: self.n_actions]), shape=x.shape), None
-        learner = self._learner
+                chances[row] = self._policy(nexts[row][2], masks[row])
+            next_x, allowed = expected(next_x, chances.ravel(), np.arange(len(nexts) + 1) * self.n_actions), None
+        learner = self.learner
         learner.update(
             x, np.array(rewards, float), next_x, terminated=ended, truncated=np.array(truncated, bool), mask=allowed
         )
@@ -120,55 +117,28 @@ class Agent:
 
     def _empty_buffer(self) -> None:
         """What waits to be learned is never more than a small part of what has been."""
-        self._pending, self._room = [], min(_BUFFER, 1 + self._learner.steps // 16)
+        self._pending, self._room = [], min(_BUFFER, 1 + self.learner.steps // 16)
 
     def _allowed(self, masks: Sequence[Mask]) -> NDArray[np.bool_] | None:
         if all(mask is None for mask in masks):
             return None
         return np.array([np.ones(self.n_actions, bool) if mask is None else mask for mask in masks])
 
-    def _chances(self, handle: Handle, mask: Mask) -> Floats:
-        assert self._policy is not None
-        chances = np.asarray(self._policy(handle[2]), float)
-        if chances.shape != (self.n_actions,) or not (chances.min() >= 0 and abs(chances.sum() - 1) < 1e-5):
-            raise InputError(f"The policy must give {self.n_actions} probabilities that sum to 1, not {chances}.")
-        if mask is not None:
-            chances = chances * np.asarray(mask, bool)
-            if not chances.any():
-                raise InputError("The policy takes only actions that the mask forbids.")
-        return chances / chances.sum()
-
     def model(self, actions: Sequence[Any]) -> Model:
         """The answer so far. Asking for it does not change the run. Weights that blew up are made finite."""
-        weights = np.nan_to_num(self._pairs.columns(self._learner.weights))
+        weights = np.nan_to_num(self._pairs.columns(self.learner.weights))
         # A continuing run leaves some states unvisited, where a tie could choose an action that stays for ever.
         table = isinstance(self.features, Tabular) and not isinstance(self._pairs, PairTable)
         if table and self.algorithm.differential and (visited := weights.any(axis=1)).any():
             weights[~visited] = weights[visited].mean(axis=0)
         return Model(self.features, tuple(actions), weights)
 
-    @property
-    def status(self) -> str:
-        return self._learner.status
-
-    @property
-    def ridge(self) -> float:
-        return self._learner.ridge
-
-    @property
-    def ridge_reason(self) -> str:
-        return self._learner.ridge_reason
-
-    @property
-    def reward_rate(self) -> float | None:
-        return self._learner.reward_rate
-
     def arrays(self) -> Arrays:
         """All that the agent has chosen and learned, with the transitions that wait for the next update."""
         columns = list(zip(*self._pending, strict=True)) or [()] * 7
         handles, actions, rewards, nexts, terminated, truncated, masks = columns
         shape, allowed = (len(handles), len(self.features.schema.columns)), self._allowed(masks)
-        arrays = {f"learner.{name}": array for name, array in self._learner.arrays().items()}
+        arrays = {f"learner.{name}": array for name, array in self.learner.arrays().items()}
         arrays |= {f"{self.features.kind}.{name}": array for name, array in self.features.arrays().items()}
         return arrays | {
             "acted": np.array(self._explorer.acted, np.int64),
@@ -192,7 +162,7 @@ class Agent:
         if isinstance(features, str):
             features = _saved_features(arrays, schema)
         agent = Agent(schema, n_actions, features=features, **settings)
-        agent._learner.restore(_under("learner", arrays))
+        agent.learner.restore(_under("learner", arrays))
         agent._explorer.acted = whole("The saved count of actions", int(saved(arrays, "acted", np.int64(0))), low=0)
         agent._empty_buffer()
         actions = saved(arrays, "actions", np.empty(0, np.int64), any_length=True)
@@ -212,13 +182,24 @@ class Agent:
         return agent
 
 
+def _known_scales(features: FeatureMap, n_actions: int) -> Scales:
+    """What the learner's automatic settings may assume of these features, under a behavior that follows the weights."""
+    if not isinstance(features, Tabular | Tiles):
+        return Scales()
+    # A max over noisy values can pass the rewards' bound for a while, and a ridge would then ruin the policy:
+    # on a task that pays nearly its best reward at every step, it costs a quarter of the return.
+    reason = "None was needed: tables and tiles get one only if their predictions run away."
+    # Steps need not stay large for the sake of pairs that are hardly visited.
+    return Scales(spread=features.size * n_actions * _IN_USE, ridge=0.0, ridge_reason=reason)
+
+
 def _under(stem: str, arrays: Mapping[str, Any]) -> Arrays:
     return {name.removeprefix(f"{stem}."): arrays[name] for name in arrays if name.startswith(f"{stem}.")}
 
 
 def _saved_features(arrays: Mapping[str, Any], schema: Schema) -> FeatureMap:
-    for kind in (Tabular, Tiles, Linear, Fourier, RBF):
-        if set(parts := _under(kind.kind, arrays)) == set(kind.array_names()):
+    for kind in MAPS.values():
+        if kind is not Custom and set(parts := _under(kind.kind, arrays)) == set(kind.array_names()):
             try:
                 return kind(schema, **parts)
             except InputError as error:

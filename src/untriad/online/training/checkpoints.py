@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import os
 import signal
 import threading
 import time
@@ -58,7 +59,7 @@ class Checkpoints:
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{self.path} is not a checkpoint of a training run. {START_OVER}") from None
         for name, now in self._settings.items():
-            if (then := settings.get(name)) != now:
+            if (then := settings.get(name, now)) != now:  # an earlier version compared fewer
                 change = f": {then} then, and {now} now" if len(f"{then}{now}") < 400 else ""
                 raise InputError(
                     f"The checkpoint {self.path} is of a run that differs in its {name}{change}. {START_OVER}"
@@ -69,6 +70,14 @@ class Checkpoints:
                 f"resume=True. {START_OVER}"
             )
         return arrays
+
+
+def file_digest(given: Any) -> str | None:
+    """What changes with the contents of the file that `given` names, if it names one."""
+    if not (isinstance(given, str | os.PathLike) and os.path.isfile(path := os.path.expanduser(given))):
+        return None
+    with open(path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:12]
 
 
 def _described(value: Any) -> str:

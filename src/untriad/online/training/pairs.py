@@ -1,5 +1,6 @@
 """From the features of a state to those of its pairs with each action."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from untriad._base.arrays import Floats
-from untriad._base.compiling import compiled
 from untriad._base.errors import InputError, whole
 from untriad.features import FeatureMap, Schema, Tabular, Tiles
+from untriad.features.actions import ActionLayout
 from untriad.online.learner import Learner
 from untriad.online.learner.learner import MAX_FEATURES
 
@@ -19,11 +20,12 @@ Handle = tuple[Indices, Floats, Floats]  # the indices and values of φ(s), and 
 
 
 class Pairs:
-    """x(s, a) is φ(s) in the place of action a, so the weights are p×A."""
+    """The features of states one at a time, and of their pairs as a `Learner` takes them."""
 
     def __init__(self, features: FeatureMap, n_actions: int) -> None:
         self.features, self.n_actions = features, n_actions
-        self.size = self._width = whole("Features times actions", features.size * n_actions, high=MAX_FEATURES)
+        self._layout = ActionLayout(features.size, n_actions, interleaved=True)
+        self.size = whole("Features times actions", self._layout.size, high=MAX_FEATURES)
         self._active = features.active if isinstance(features, Tiles | Tabular) else None
         self._ones = np.ones(len(features.blocks) if isinstance(features, Tiles) else 1)
 
@@ -45,17 +47,15 @@ class Pairs:
         if actions is not None and not 0 <= actions.min() <= actions.max() < self.n_actions:
             raise InputError(f"An action's index must be from 0 to {self.n_actions - 1}.")
         indices, values, _ = zip(*handles, strict=True)
-        lengths = np.fromiter(map(len, indices), np.int64, len(handles))
-        first, each = (np.zeros_like(lengths), self.n_actions) if actions is None else (actions, 1)
+        bounds = np.fromiter(itertools.accumulate(map(len, indices), initial=0), np.int32, len(handles) + 1)
         # Joining bytes is several times quicker than concatenating many short arrays.
         joined = np.frombuffer(b"".join(indices), np.int32)
         amounts = np.concatenate(values) if self._active is None else np.ones(len(joined))
-        parts = compiled(_place)(joined, amounts, lengths, first, each, self.n_actions)
-        return sparse.csr_array(parts, shape=(len(handles) * each, self._width))
+        return self._layout.pairs((amounts, joined, bounds), actions=actions)
 
     def columns(self, weights: Floats) -> Floats:
         """The weights as a model holds them."""
-        return weights.reshape(-1, self.n_actions)
+        return self._layout.table(weights)
 
 
 class PairTable(Pairs):
@@ -84,21 +84,3 @@ class PairTable(Pairs):
 
     def columns(self, weights: Floats) -> Floats:
         return super().columns(self._table @ weights)
-
-
-def _place(
-    indices: Indices, values: Floats, lengths: NDArray[np.int64], first: NDArray[np.int64], each: int, n_actions: int
-) -> tuple[Floats, Indices, Indices]:
-    """CSR arrays with `each` rows for each state, for its actions from `first` on."""
-    data, columns = np.empty(len(values) * each), np.empty(len(values) * each, np.int32)
-    starts = np.zeros(len(lengths) * each + 1, np.int32)
-    source = place = 0
-    for state in range(len(lengths)):
-        for row in range(each):
-            for k in range(lengths[state]):
-                to, of = np.uint64(place + k), np.uint64(source + k)
-                data[to], columns[to] = values[of], indices[of] * n_actions + first[state] + row
-            place += lengths[state]
-            starts[state * each + row + 1] = place
-        source += lengths[state]
-    return data, columns, starts

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from untriad._base.arrays import Floats
+from untriad._base.status import Status
 from untriad.model import Model
 
 if TYPE_CHECKING:
@@ -35,8 +36,8 @@ class TrainedModel(Model):
         return self.info["mean_return"]
 
     @property
-    def status(self) -> str:
-        return self.info["status"]
+    def status(self) -> Status:
+        return Status(self.info["status"])
 
     @property
     def ridge(self) -> float:

@@ -12,13 +12,14 @@ from untriad.algorithms import Algorithm
 from untriad.features import Tabular
 from untriad.model.storage import Arrays
 from untriad.online.learner.saving import saved as checked_saved
-from untriad.online.training import judging
-from untriad.online.training.acting import Chances, Following, Greedy, Guided, read_policy
+from untriad.online.training.actors import UNLIMITED, Following, Greedy, Guided, mean_return, reward_rate
 from untriad.online.training.agent import Agent
 from untriad.online.training.checkpoints import START_OVER
 from untriad.online.training.recording import Recorder
 from untriad.online.training.result import Curve, TrainedModel
 from untriad.online.training.stepping import Actor, Step, Stepper
+from untriad.policies.policy import Weights
+from untriad.policies.reader import read_policy
 
 _WARM_UP = 1000
 _STRETCH = (100, 2000)  # steps, for about 200 in a run
@@ -37,8 +38,8 @@ class Plan:
     discount: float | None
     features: Any
     initial_weights: Any
-    policy: Chances | None
-    behavior: Chances | None
+    policy: Weights | None
+    behavior: Weights | None
     time_limit: int | None
 
 
@@ -89,7 +90,7 @@ class Run:
         kind = "given" if hasattr(plan.features, "shape") else model.features.kind  # a table leaves a tabular model
         info = {"environment": plan.name, "algorithm": plan.algorithm.name, "discount": plan.discount}
         info |= {"steps": self.stepper.steps, "seed": plan.seed, "features": kind}
-        info |= {name: getattr(agent, name) for name in ("status", "ridge", "ridge_reason", "reward_rate")}
+        info |= {name: getattr(agent.learner, name) for name in ("status", "ridge", "ridge_reason", "reward_rate")}
         return TrainedModel(
             model.features,
             model.actions,
@@ -106,11 +107,8 @@ class Run:
         model, plan = self.model(), self.plan
         seeds = (self._seed(_JUDGING, count) for count in itertools.count())
         actor = Greedy(model) if plan.policy is None else Following(plan.policy, next(seeds))
-        cap = plan.time_limit or min(max(judging.UNLIMITED, self._longest), _LONGEST_JUDGED)
-        if plan.discount is None:
-            score = judging.reward_rate(stepper, actor, seeds)
-        else:
-            score = judging.mean_return(stepper, actor, seeds, cap)
+        cap = plan.time_limit or min(max(UNLIMITED, self._longest), _LONGEST_JUDGED)
+        score = reward_rate(stepper, actor, seeds) if plan.discount is None else mean_return(stepper, actor, seeds, cap)
         found = {"mean_return": score.mean, "standard_error": score.standard_error, "capped": score.capped, "cap": cap}
         return replace(model, info=found | model.info)
 
@@ -143,7 +141,7 @@ class Run:
     def _warm_up(self) -> None:
         """Act at random, to see the range of the states before the features are chosen."""
         plan, stepper = self.plan, self.stepper
-        chances = plan.behavior or read_policy("behavior", "uniform", stepper.observations, stepper.actions)
+        chances = plan.behavior or read_policy("uniform", stepper.domain).stepwise()
         history: list[Step] = []
         self._stretch(Following(chances, self._seed(_ACTIONS, 0)), min(_WARM_UP, -(-plan.steps // 10)), history)
         self._sample = np.array([step.state for step in history] + [step.next_state for step in history])

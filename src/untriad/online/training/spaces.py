@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad.features import Column, Schema
+from untriad.features.choosing import whole_states
 from untriad.logs.rows import MAX_ACTIONS, MAX_LABELS
 from untriad.model.layout import MASK_KEY, Layout, Leaf
 
@@ -75,6 +76,10 @@ class Observations:
             return array.item() if isinstance(space, spaces.Discrete) else array
 
         return build(self._space, ())
+
+    def every(self, limit: int) -> Floats | None:
+        """All encoded states in order, if they can be listed and number at most `limit`."""
+        return None if self.schema.numeric else whole_states(self.schema, np.empty((2, 0)), limit)
 
     def _remembering(self, key_of: Callable[[Any], Any] | None) -> Callable[[Any], Floats]:
         rows: dict[Any, Floats] = {}

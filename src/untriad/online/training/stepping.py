@@ -14,6 +14,7 @@ from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad.model.layout import MASK_KEY
 from untriad.online.training.spaces import Actions, Mask, Observations, spelled
+from untriad.policies.policy import Domain
 
 
 class Actor(Protocol):
@@ -66,6 +67,12 @@ class Stepper(ABC):
     @abstractmethod
     def run(self, actor: Actor, least: int, most: int, history: list[Step] | None = None) -> float:
         """Take `least` steps, and more up to `most` if that ends the episode. Gives the sum of their rewards."""
+
+    @property
+    def domain(self) -> Domain:
+        """What a policy for this environment is read against."""
+        seen, table = self.observations, self.actions.table if self.actions.compound else None
+        return Domain("environment", seen.schema, self.actions.labels, seen.every, seen.decode, table)
 
     @property
     def between_episodes(self) -> bool:

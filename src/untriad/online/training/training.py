@@ -10,13 +10,13 @@ from untriad._base.status import Status
 from untriad.algorithms import Algorithm, make_algorithm
 from untriad.algorithms.schedules import AUTO
 from untriad.environments import as_environment
-from untriad.online.training.acting import read_policy
-from untriad.online.training.checkpoints import Checkpoints, deferred_interrupt
+from untriad.online.training.checkpoints import Checkpoints, deferred_interrupt, file_digest
 from untriad.online.training.opening import name_of, opened, problem_of, time_limit
 from untriad.online.training.recording import Recorder
 from untriad.online.training.result import TrainedModel
 from untriad.online.training.run import Plan, Run
 from untriad.online.training.stepping import Stepper, stepper_for
+from untriad.policies.reader import read_policy
 
 DISCOUNT = 0.99
 
@@ -43,6 +43,7 @@ def train(
     """Learn a policy by acting in `env`: an id, an environment, a vector of them, or a finite problem.
 
     With a `policy`, learn its action values instead. `behavior` acts in place of the automatic exploration.
+    Each is "uniform", a model, a table, the file of either, or a function of one observation.
     The model is saved to `out` unless the run diverged. Meanwhile the run is kept in `checkpoint`, by default beside
     `out`, and the same call continues it. `record` names a log of every step. `progress` is called with the steps
     taken, the steps planned, and the recent return.
@@ -64,6 +65,7 @@ def train(
             settings |= {"environments": len(stepper.running), "time limit": plan.time_limit, "steps": steps}
             settings |= {"seed": seed, "algorithm": chosen, "discount": plan.discount, "features": features}
             settings |= {"policy": policy, "behavior": behavior, "record": record and record.resolve()}
+            settings |= {"policy files": list(map(file_digest, (policy, behavior)))}
             checkpoints = Checkpoints(kept, settings)
             named = all(isinstance(each, str | None) for each in (features, policy, behavior))
             saved = checkpoints.load(resume, certain=made is not env and named)
@@ -139,11 +141,11 @@ def _plan(
         if policy is None and not algorithm.control:
             policy, behavior = problem.policy_for(algorithm), problem.behavior if behavior is None else behavior
     if policy is None and not algorithm.control:
-        raise InputError(f"{algorithm.name} values a given policy. Give one in Python, or use q-learning.")
+        raise InputError(f"{algorithm.name} values a given policy. Give one, or use q-learning.")
     discount = None if algorithm.differential else number("discount", DISCOUNT if discount is None else discount, 0, 1)
     policy, behavior = (
-        None if given is None else read_policy(name, given, stepper.observations, stepper.actions)
-        for name, given in (("policy", policy), ("behavior", behavior))
+        None if given is None else read_policy(given, stepper.domain, role).stepwise()
+        for role, given in (("policy", policy), ("behavior", behavior))
     )
     name, limit = name_of(env), time_limit(env)
     return Plan(name, steps, seed, algorithm, discount, features, initial_weights, policy, behavior, limit)

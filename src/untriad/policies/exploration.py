@@ -1,7 +1,10 @@
-"""Choosing among actions so that all of them are tried. No choice depends on the scale of the rewards."""
+"""Acting by action values: greedily, by their softmax, and either of those mixed with exploration.
+
+The engine's compiled loop cannot call NumPy, so it draws for itself, by the `Exploration` that is defined here.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,20 +18,56 @@ _LAST_TABULAR = 0.1  # a table learns nothing of a pair from any other
 _BESIDE_POLICY = 0.5
 
 
+def greedy(values: Floats) -> Floats:
+    """The greedy policy for a table of action values. Tied actions share equally."""
+    best = values == values.max(axis=1, keepdims=True)
+    return best / best.sum(axis=1, keepdims=True)
+
+
+def softmax(values: Floats, temperature: float) -> Floats:
+    with np.errstate(over="ignore"):
+        odds = np.exp((values - values.max(axis=1, keepdims=True)) / temperature)
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+class Exploration(NamedTuple):
+    """A share `epsilon` of the actions ignores the values. The rest are greedy, or softmax with a `temperature`."""
+
+    epsilon: float
+    temperature: float | None = None
+
+    @staticmethod
+    def of(algorithm: Algorithm) -> "Exploration | None":
+        """The behavior that `algorithm` asks for, or None if it leaves that to the data."""
+        if not (isinstance(algorithm, Control) and algorithm.follows_target):
+            return None
+        if algorithm.epsilon is not None:
+            return Exploration(algorithm.epsilon)
+        return Exploration(1 - algorithm.softmax_share, algorithm.temperature)
+
+    def exploiting(self, values: Floats) -> Floats:
+        """The part that follows the values, as a policy."""
+        return greedy(values) if self.temperature is None else softmax(values, self.temperature)
+
+    def policy(self, values: Floats, behavior: Floats) -> Floats:
+        """The whole. Epsilon-greedy explores uniformly, and softmax by the fixed `behavior`."""
+        exploring = 1 / values.shape[1] if self.temperature is None else behavior
+        return self.epsilon * exploring + (1 - self.epsilon) * self.exploiting(values)
+
+
 class Explorer:
-    """Its n-th random number depends on the seed and n alone, so `acted` is all that a checkpoint needs."""
+    """Draws one action at a time. By default it is epsilon-greedy, so no choice depends on the scale of the rewards.
+
+    Its n-th random number depends on the seed and n alone, so `acted` is all that a checkpoint needs.
+    """
 
     def __init__(self, algorithm: Algorithm, n_actions: int, steps: int, seed: int, *, tabular: bool) -> None:
         self.acted = 0
         self._seed, self._every = seed, list(range(n_actions))
         self._draws: list[float] = []  # the rest of the block, last first
-        self._first, self._last = _FIRST, _LAST_TABULAR if tabular else _LAST
-        self._temperature: float | None = None
-        if isinstance(algorithm, Control) and algorithm.epsilon is not None:
-            self._first = self._last = algorithm.epsilon
-        elif isinstance(algorithm, Control) and algorithm.softmax_share:
-            self._first = self._last = 1 - algorithm.softmax_share
-            self._temperature = algorithm.temperature
+        given = Exploration.of(algorithm)
+        self._last, self._temperature = given or Exploration(_LAST_TABULAR if tabular else _LAST)
+        self._first = self._last if given else _FIRST
         self._fall = 2 * (self._first - self._last) / steps
 
     def choose(self, values_in: Callable[[Any], list[float]], state: Any, mask: Any) -> int:
@@ -48,14 +87,14 @@ class Explorer:
         draw = (draw - epsilon) / (1 - epsilon)
         if self._temperature is None:
             return _any([action for action, value in zip(actions, values, strict=True) if not value < best], draw)
-        return actions[_pick(np.exp((np.array(values) - best) / self._temperature), draw)]
+        return actions[pick(np.exp((np.array(values) - best) / self._temperature), draw)]
 
     def follow(self, chances: Floats, mask: Any) -> int:
         """Half by the policy under evaluation, to reach its states, and half at random."""
         draw = self._draw()
         if draw < _BESIDE_POLICY:
             return _any(self._every if mask is None else _allowed(mask), draw / _BESIDE_POLICY)
-        return _pick(chances, (draw - _BESIDE_POLICY) / (1 - _BESIDE_POLICY))
+        return pick(chances, (draw - _BESIDE_POLICY) / (1 - _BESIDE_POLICY))
 
     def _draw(self) -> float:
         if not self._draws:
@@ -76,6 +115,7 @@ def _any(actions: Sequence[int], draw: float) -> int:
     return actions[int(draw * len(actions)) % len(actions)]
 
 
-def _pick(odds: Floats, draw: float) -> int:
+def pick(odds: Floats, draw: float) -> int:
+    """An index in proportion to `odds`, from a uniform `draw`."""
     totals = odds.cumsum()
     return int(totals[:-1].searchsorted(draw * totals[-1], "right"))
