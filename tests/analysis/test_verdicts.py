@@ -113,17 +113,6 @@ def test_ranges_agree_with_a_plain_scan(target):
     assert unstable >= 2
 
 
-def test_scales_and_penalty_make_the_diagonal():
-    algorithm = ut.QEvaluation()
-    scales, penalty = np.array([1, 2, 3, 4.0]), np.array([0.5, 0, 0, 0.1])
-    transitions = from_problem(ut.random_problem(6, 2, 4, seed=0), algorithm)
-    transitions = replace(transitions, ridge_scales=scales, penalty=penalty)
-    found = moments(transitions)
-    wanted = np.linalg.solve(found.gram - found.cross + np.diag(0.1 * scales + penalty), found.rewards)
-    assert fixed_point(transitions, algorithm, 0.1).weights == pytest.approx(wanted)
-    assert large.find_point(transitions, algorithm, 0.1) == pytest.approx(wanted)
-
-
 def test_moments_add_up_over_chunks():
     algorithm = ut.DifferentialQEvaluation()
     whole = from_problem(ut.random_problem(6, 2, 4, seed=0), algorithm)
@@ -137,15 +126,6 @@ def test_moments_add_up_over_chunks():
     )
     point = System(first + second, algorithm).equilibrium(0.01).point
     assert point == pytest.approx(fixed_point(whole, algorithm, 0.01).estimate)
-
-
-def test_a_mask_keeps_control_from_an_action():
-    problem, algorithm = ut.random_problem(5, 2, 3, seed=0), ut.QLearning()
-    mask = np.tile([False, True], (5, 1))
-    masked = fixed_point(replace(from_problem(problem, algorithm), mask=mask), algorithm, 0.1)
-    assert masked.weights == pytest.approx(
-        judged(problem.replace(policy=mask), ut.QEvaluation(), 0.1).fixed_point.weights
-    )
 
 
 def test_a_behavior_that_follows_the_weights_restarts_with_the_episode():

@@ -31,7 +31,7 @@ def test_the_fixed_point_is_the_papers(features, states, average, ridge):
     def choice(states):
         return states.policy
 
-    fit = fit_policy(stats, settings.algorithm, choice, stats.bootstrap(choice), 2.0, ridge)
+    fit = fit_policy(stats, settings.algorithm, stats.bootstrap(choice), 2.0, ridge)
     design = LogDesign(stats.dataset, fit)
     (steps,) = design
     x, following, rewards = steps.x.toarray(), steps.next_x.toarray(), steps.rewards
@@ -41,7 +41,7 @@ def test_the_fixed_point_is_the_papers(features, states, average, ridge):
 
     # The importance is the value's derivative by a reward, and the value is linear in the rewards.
     (batch,) = stats.batches()
-    importance = (batch.states.features @ fit.importance)[batch.at, batch.actions]
+    importance = (batch.states.features @ fit.importance.point)[batch.at, batch.actions]
     assert importance @ rewards == pytest.approx(fit.value, abs=1e-4)
 
 

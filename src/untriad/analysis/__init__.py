@@ -1,4 +1,4 @@
-"""Fixed points and stability, worked out instead of simulated. Problems and logs take the same path."""
+"""Fixed points and stability, worked out instead of simulated."""
 
 from untriad.analysis.linear import Moments, Rates, System
 from untriad.analysis.verdicts import FixedPoint, Stability, fixed_point, stability

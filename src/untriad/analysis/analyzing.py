@@ -37,6 +37,7 @@ def analyze(problem: Any, algorithm: Algorithm | str) -> Analysis:
     else:
         ridge, reason = float(algorithm.ridge), None
     found = stability(transitions, algorithm, ridge)
+    found.require_decided()
     point = found.fixed_point
     solution = None if point is None else Solution.of(problem, algorithm, point, stable=found.stable)
     return Analysis(
@@ -71,9 +72,11 @@ def _others(problem: Problem, found: Stability) -> list[Solution]:
     return others
 
 
-def _split(problem: Problem, found: Stability, error: float) -> ErrorParts:
+def _split(problem: Problem, found: Stability, error: float) -> ErrorParts | None:
     algorithm = found.algorithm
     least = 0.0 if problem.tabular else _least_error(problem, algorithm)
+    if least is None:
+        return None
     if found.ridge == 0:
         return ErrorParts(min(least, error), max(error - least, 0.0), 0.0)
     plain = fixed_point(found.transitions, algorithm, 0.0)
@@ -83,8 +86,8 @@ def _split(problem: Problem, found: Stability, error: float) -> ErrorParts:
     return ErrorParts(min(least, unpenalised), max(unpenalised - least, 0.0), error - unpenalised)
 
 
-def _least_error(problem: Problem, algorithm: Algorithm) -> float:
-    """The error of the least-squares fit to the true values."""
+def _least_error(problem: Problem, algorithm: Algorithm) -> float | None:
+    """The error of the least-squares fit to the true values. None if the iteration does not find it."""
     truth, live = measures.truth_of(problem, algorithm)
     features = problem.feature_matrix(algorithm)[live]
 
@@ -97,5 +100,7 @@ def _least_error(problem: Problem, algorithm: Algorithm) -> float:
         operator = LinearOperator(
             features.shape, lambda w: centred(features @ w), lambda values: centred(values) @ features, dtype=float
         )
-        weights = lsmr(operator, centred(truth[live]), atol=1e-12, btol=1e-12, maxiter=5000)[0]
+        weights, stop, *_ = lsmr(operator, centred(truth[live]), atol=1e-12, btol=1e-12, conlim=0, maxiter=5000)
+        if stop >= 6:  # too ill-conditioned, or out of steps
+            return None
     return float(measures.errors(problem, algorithm, np.append(weights, 0.0)[None])[0])

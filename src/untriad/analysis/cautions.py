@@ -98,7 +98,7 @@ def _in_the_ball(found: Stability) -> str | None:
         return None
     estimate = point.estimate[: len(found.transitions.start(found.algorithm))]
     if found.dense and found.outcome.system is not None:  # trimming what the features cannot see is harmless
-        estimate = estimate @ found.outcome.system.basis(found.ridge)
+        estimate = estimate @ found.outcome.system.basis
     size = np.linalg.norm(estimate)
     if size <= min(radii):
         return None

@@ -107,7 +107,7 @@ class TargetField:
         motion, result = self._motion_at(point.tobytes()), np.zeros(len(target))
         result[: len(point)] = point + motion.velocity(point)
         if flow.ridge == 0:  # w keeps the part of its start that the features cannot see
-            basis, gap = motion.system.basis(0.0), flow.start - point
+            basis, gap = motion.system.basis, flow.start - point
             result[: len(point)] += gap - basis @ (gap @ basis)
         return result
 

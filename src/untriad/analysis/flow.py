@@ -5,18 +5,21 @@ followed from the start: each step solves the linear motion of the present polic
 stay good.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.linalg import norm
 from scipy.linalg import expm
 
 from untriad._base.arrays import Floats
+from untriad._base.status import Status
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis.forms import form_of
 from untriad.analysis.joint import system_at
-from untriad.analysis.linear import Equilibrium, Outcome, System, decisive
+from untriad.analysis.linear import Equilibrium, System
+from untriad.solvers.control import iterate_policies
+from untriad.solvers.operators import decisive
 from untriad.solvers.transitions import WeightedTransitions, dense
 
 _STEPS = 600
@@ -52,19 +55,19 @@ class Flow:
         self.start = transitions.start(algorithm)
         self._motions: dict[bytes, Motion] = {}
         self._like: System | None = None
-        self._smooth = algorithm.soft or getattr(algorithm, "softmax_share", 0) > 0
+        self.smooth = algorithm.soft or getattr(algorithm, "softmax_share", 0) > 0
         self._descends = algorithm.gradient and form_of(transitions, algorithm).paper
         self._periodic = isinstance(algorithm.target, Periodic)
         self._first = first = self.motion(self.start)
         # The time in which the fastest direction moves, and the size of a first guess at the answer.
         self._tick = 1.0 if algorithm.target is not None else 1 / (norm(first.system.held(ridge), 1) or 1.0)
-        self._scale = float(norm(self.start) + norm(first.system.motion(ridge, target=True)[1])) or 1.0
+        self.scale = float(norm(self.start) + norm(first.system.motion(ridge, target=True)[1])) or 1.0
 
     def motion(self, point: Floats) -> Motion:
         transitions = self.transitions
         weights = point[: transitions.n_features]
         policy = transitions.policy_at(weights, self.algorithm)
-        key = b"" if self._smooth else policy.tobytes()
+        key = b"" if self.smooth else policy.tobytes()
         if key in self._motions:
             return self._motions[key]
         system = system_at(transitions, self.algorithm, policy, transitions.shares_at(weights), self._like)
@@ -75,11 +78,11 @@ class Flow:
             self._motions[key] = motion
         return motion
 
-    def follow(self, point: Floats | None = None) -> Outcome:
+    def follow(self, point: Floats | None = None) -> Equilibrium:
         """What becomes of a run from `point`, or from the initial weights."""
         point = self.start if point is None else point
         motion, length = self.motion(point), self._tick / 2
-        far, sizes, time = _FAR * max(self._scale, float(norm(point))), [], 0.0
+        far, sizes, time = _FAR * max(self.scale, float(norm(point))), [], 0.0
         check = 8  # the next step at which a smooth motion is tried for a fixed point
         # The gradient family's goal has poles where A is singular. It needs short steps there, and may be caught.
         shortest, caught = self._tick / (1e6 if self._descends else 8), 0
@@ -87,11 +90,11 @@ class Flow:
             with np.errstate(all="ignore"):
                 after = point + motion.velocity(point) if self._periodic else _advance(motion, point, length)
                 size = float(norm(after))
-            if not self._periodic and not size < 1e3 * max(float(norm(point)), self._scale):
+            if not self._periodic and not size < 1e3 * max(float(norm(point)), self.scale):
                 length /= 4
                 continue
             if not size < far:
-                return self._lost("diverges", motion, point)
+                return self._missed(motion, point, wanders=False)
             following = self.motion(after)
             spoilt = 0.0 if following is motion else length * norm(following.velocity(after) - motion.velocity(after))
             allowed = _DRIFT * norm(after - point)
@@ -100,8 +103,8 @@ class Flow:
                 continue
             caught += self._descends and length <= shortest
             if caught > _CAUGHT:
-                return self._arrival(motion, point, steep=True) or self._lost("wanders", motion, point)
-            due = step >= check if self._smooth else following is motion
+                return self._arrival(motion, point, steep=True) or self._missed(motion, point, wanders=True)
+            due = step >= check if self.smooth else following is motion
             point, motion, time = after, following, time + (1.0 if self._periodic else length)
             length = min(length * (2 if spoilt <= allowed / 2 else 1), 1e14 * self._tick)
             sizes.append((time, size))
@@ -109,25 +112,23 @@ class Flow:
                 check = step + 4 + step // 4
                 if (outcome := self._arrival(motion, point, steep=length < self._tick / 4)) is not None:
                     return outcome
-            if size < 1e-12 * self._scale and not motion.push.any():
+            if size < 1e-12 * self.scale and not motion.push.any():
                 # Without rewards all policies meet at 0, and the path may spiral in through several of them.
-                rate = float(np.log(self._scale / max(size, 1e-300)) / time)
-                return Outcome("settles", np.zeros(len(point)), rate, None, motion.system)
+                rate = float(np.log(self.scale / max(size, 1e-300)) / time)
+                return Equilibrium(np.zeros(len(point)), rate, None, motion.system)
         return self._undecided(motion, point, np.array(sizes))
 
-    def _arrival(self, motion: Motion, point: Floats, *, steep: bool) -> Outcome | None:
+    def _arrival(self, motion: Motion, point: Floats, *, steep: bool) -> Equilibrium | None:
         """The outcome, if `point` is close to a stable fixed point."""
         goal = point if steep else motion.equilibrium.point
-        if goal is None or norm(goal - point) > _NEAR * norm(goal) + 1e-12 * self._scale:
+        if goal is None or norm(goal - point) > _NEAR * norm(goal) + 1e-12 * self.scale:
             return None
         found = self.solve(goal)
         if found is None or found.point is None or found.margin <= 0:
             return None
-        if norm(found.point - point) > 5 * _NEAR * norm(found.point) + 1e-11 * self._scale:
-            return None
-        return Outcome("settles", found.point, found.margin, found.eigenvalue, self.motion(found.point).system)
+        return None if norm(found.point - point) > 5 * _NEAR * norm(found.point) + 1e-11 * self.scale else found
 
-    def _undecided(self, motion: Motion, point: Floats, path: Floats) -> Outcome:
+    def _undecided(self, motion: Motion, point: Floats, path: Floats) -> Equilibrium:
         """Judge a path that is still under way by the trend of its size, and of its distance to a fixed point."""
         times, sizes = path.T
         middle, late = (sizes[len(sizes) * part // 4 :][: len(sizes) // 4].max() for part in (2, 3))
@@ -135,14 +136,13 @@ class Flow:
         if found is not None and found.point is not None and found.margin > 0 and found.point.any():
             goal = norm(found.point)
             if abs(late - goal) < 0.9 * abs(middle - goal) or norm(point - found.point) < _NEAR * goal:
-                return Outcome("settles", found.point, found.margin, found.eigenvalue, self.motion(found.point).system)
+                return found
         growth = float(np.log(late / middle) / (times[-1] - times[len(times) * 3 // 4]))
         if late < 0.95 * middle and not motion.push.any():
-            return Outcome("settles", np.zeros(len(point)), -growth, None, motion.system)
+            return Equilibrium(np.zeros(len(point)), -growth, None, motion.system)
         if self.algorithm.gradient and self._shrinks():  # the path slides along ties, too slowly to follow to its end
-            last = motion.equilibrium
-            return Outcome("settles", last.point, last.margin, last.eigenvalue, motion.system)
-        return self._lost("diverges" if late > 1.05 * middle else "wanders", motion, point)
+            return motion.equilibrium
+        return self._missed(motion, point, wanders=not late > 1.05 * middle)
 
     def _shrinks(self) -> bool:
         """Whether there are no rewards, and ‖w‖ falls under each greedy policy met, and so under any mix of them."""
@@ -153,78 +153,84 @@ class Flow:
             for each in self._motions.values()
         )
 
-    def _lost(self, fate: str, motion: Motion, point: Floats) -> Outcome:
-        fate = "wanders" if self._descends else fate  # it descends an objective under every policy
+    def _missed(self, motion: Motion, point: Floats, *, wanders: bool) -> Equilibrium:
         found, last = self.solve(self.start) or self.solve(point), motion.equilibrium
+        wanders = wanders or self._descends  # it descends an objective under every policy
         eigenvalue = last.eigenvalue if last.margin <= 0 else None
-        return Outcome(fate, None if found is None else found.point, min(last.margin, 0.0), eigenvalue, motion.system)
+        return Equilibrium(found.point if found else None, min(last.margin, 0.0), eigenvalue, motion.system, wanders)
 
     def solve(self, point: Floats) -> Equilibrium | None:
-        """A fixed point near `point`, stable or not, by Newton's method: policy iteration, if it is greedy."""
-        seen: list[Motion] = []
-        for _ in range(30):
-            motion = self.motion(point)
-            if motion in seen or (goal := motion.equilibrium.point) is None or not norm(goal) < 1e100:
-                return None
-            seen.append(motion)
-            if not self._smooth:
-                slack = norm(self.motion(goal).velocity(goal))
-                if slack <= 1e-11 * (norm(motion.push) + norm(motion.matrix) * norm(goal)):
-                    return motion.equilibrium
-                point = goal
-                continue
-            directions = motion.system.directions(self.ridge)
-            slope = self._slope(point, motion, directions)
-            if norm(goal - point) <= 1e-9 * norm(goal) + 1e-14 * self._scale:
-                return Equilibrium(goal, *decisive(np.linalg.eigvals(slope), self.algorithm))
-            across = goal - point - directions @ ((goal - point) @ directions)
-            point = (
-                point + across + directions @ np.linalg.lstsq(slope, motion.velocity(point + across) @ directions)[0]
-            )
-        return None
-
-    def _slope(self, point: Floats, motion: Motion, directions: Floats) -> Floats:
-        """M with the policies' own response added: minus the Jacobian of the motion."""
-        nudge, velocity = 1e-7 * max(float(norm(point)), 1e-3 * self._scale), motion.velocity(point)
-        slope = motion.matrix @ directions
-        for column, direction in enumerate(directions.T):
-            slope[:, column] -= (self.motion(point + nudge * direction).velocity(point) - velocity) / nudge
-        return directions.T @ slope
+        """A fixed point near `point`, stable or not."""
+        last, status = iterate_policies(partial(_Newton, self, []), point)
+        return last.equilibrium() if status == Status.CONVERGED else None
 
     def starts(self, size: float) -> list[Floats]:
         """Seeded starts in opposite pairs, `size` times as large as a first guess at the answer."""
         directions = self._first.system.directions(self.ridge)
         draws = np.random.default_rng(0).normal(size=(_PROBES, directions.shape[1])) @ directions.T
         draws[0] = self._first.system.moments.mean @ directions[: self.transitions.n_features] @ directions.T
-        moves = [size * self._scale * draw / (norm(draw) or 1.0) for draw in draws]
+        moves = [size * self.scale * draw / (norm(draw) or 1.0) for draw in draws]
         return [self.start + sign * move for move in moves for sign in (1, -1)]
 
     def runs_away(self) -> bool:
         """Whether some weights that are so large that the rewards no longer matter keep growing."""
-        return any(self.follow(start).fate == "diverges" for start in self.starts(1e6))
+        return any(self.follow(start).status == Status.DIVERGED for start in self.starts(1e6))
 
     def fixed_points(self) -> list[Equilibrium]:
-        """The distinct fixed points that a search from many starts finds."""
-        found: list[Equilibrium] = []
-        points: list[Floats] = []
-        for start in (self.start, *self.starts(1.0), *self.starts(100.0)):
-            each = self.solve(start)
-            if each is None or each.point is None:
-                continue
-            if all(norm(each.point - point) > 1e-6 * (norm(point) + self._scale) for point in points):
-                found.append(each)
-                points.append(each.point)
-        return found
+        """Those that a search from many starts finds, with repeats."""
+        return [found for start in (self.start, *self.starts(1.0), *self.starts(100.0)) if (found := self.solve(start))]
 
     def contraction(self) -> float:
         """`γ‖X'(C + P)⁻¹XᵀD‖∞`. Below 1, the target's map contracts under every policy at once."""
         transitions, system = self.transitions, self._first.system
         if transitions.features.shape[0] * transitions.next_features.shape[0] > _MOST_KEPT:
             return np.inf
-        basis = system.basis(self.ridge)
+        basis = system.basis
         weighted = (transitions.shares[:, None] * dense(transitions.features @ basis)).T
         fit = transitions.next_features @ basis @ np.linalg.solve(basis.T @ system.held(self.ridge) @ basis, weighted)
         return transitions.discount * float(np.abs(fit).sum(axis=1).max())
+
+
+class _Newton:
+    """An iterate of Newton's method, which evaluates exactly. With greedy policies that is plain policy iteration."""
+
+    def __init__(self, flow: Flow, seen: list[Motion], point: Floats) -> None:
+        self._flow, self._point, self._motion = flow, point, (motion := flow.motion(point))
+        goal = motion.equilibrium.point
+        self.lost = motion in seen or goal is None or not norm(goal) < 1e100
+        self.gap, self._size, self._goal = np.inf, 0.0, point if goal is None else goal
+        seen.append(motion)
+        if not self.lost and flow.smooth:
+            self.gap, self._size = float(norm(self._goal - point)), float(100 * norm(self._goal) + 1e-3 * flow.scale)
+        elif not self.lost:
+            self.gap = float(norm(flow.motion(self._goal).velocity(self._goal)))
+            self._size = float(norm(motion.push) + norm(motion.matrix) * norm(self._goal))
+
+    def tolerance(self, chatters: bool) -> float:
+        return 1e-11 * self._size
+
+    def evaluated(self, stride: float) -> Floats:
+        if not self._flow.smooth:
+            return self._goal
+        directions, slope = self._slope()
+        across = self._goal - directions @ ((self._goal - self._point) @ directions)
+        return across + directions @ np.linalg.lstsq(slope, self._motion.velocity(across) @ directions)[0]
+
+    def equilibrium(self) -> Equilibrium:
+        flow, system = self._flow, self._flow.motion(self._goal).system
+        if not flow.smooth:
+            return replace(self._motion.equilibrium, system=system)
+        return Equilibrium(self._goal, *decisive(np.linalg.eigvals(self._slope()[1]), flow.algorithm), system)
+
+    def _slope(self) -> tuple[Floats, Floats]:
+        """The directions that move, and in those minus the Jacobian: M with the policies' own response added."""
+        flow, point, motion = self._flow, self._point, self._motion
+        nudge, velocity = 1e-7 * max(float(norm(point)), 1e-3 * flow.scale), motion.velocity(point)
+        directions = motion.system.directions(flow.ridge)
+        slope = motion.matrix @ directions
+        for column, direction in enumerate(directions.T):
+            slope[:, column] -= (flow.motion(point + nudge * direction).velocity(point) - velocity) / nudge
+        return directions, directions.T @ slope
 
 
 def _advance(motion: Motion, point: Floats, length: float) -> Floats:

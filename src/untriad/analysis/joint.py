@@ -30,8 +30,7 @@ def system_at(
     """The system under `policy` and `shares`; by default, those that the transitions hold."""
     form = forms.form_of(transitions, algorithm)
     if form.paper:
-        found = moments(transitions, policy, shares)
-        return System(found, algorithm, transitions.ridge_scales, transitions.penalty, like)
+        return System(moments(transitions, policy, shares), algorithm, like)
     policy = transitions.policy if policy is None else policy
     assert policy is not None
     if shares is None or form.emphatic:
@@ -43,13 +42,12 @@ class JointSystem(System):
     def __init__(self, transitions: WeightedTransitions, algorithm: Algorithm, policy: Floats, shares: Floats) -> None:
         form, size = forms.form_of(transitions, algorithm), transitions.n_features
         found = moments(transitions.cached("undiscounted", lambda: replace(transitions, discount=1.0)), policy, shares)
-        discounted = replace(found, cross=transitions.discount * found.cross)
-        super().__init__(discounted, QEvaluation(), transitions.ridge_scales, transitions.penalty)
+        super().__init__(replace(found, cross=transitions.discount * found.cross), QEvaluation())
         self.algorithm = algorithm
         ahead = np.zeros((size, size + 1))
         if form.matrix[forms.AHEAD].any():
             ahead = _next_moments(transitions, algorithm, policy, shares, paid=form.matrix[forms.AHEAD, forms.REWARD])
-            self._span = span(found.gram + ahead[:, :-1] + np.diag(self.extra))
+            self.basis = span(found.gram + ahead[:, :-1])
         own, fed, paid = _blocks(form, found, ahead, float(shares.sum()))
 
         # A constant step for u comes to outrun steps that decay, so u is then always at rest.
@@ -62,9 +60,9 @@ class JointSystem(System):
 
         rates = int(algorithm.differential)
         learns = [form.matrix[each].any() for each in (forms.FOR_AUX, forms.FOR_MEMORY)]
-        self._span = block_diag(self._span, np.eye(rates))
+        self.basis = block_diag(self.basis, np.eye(rates))
         self._metric = block_diag(found.gram + ahead[:, :-1], np.eye(rates))
-        self.scales, self.extra = np.pad(self.scales, (0, rates)), np.pad(self.extra, (0, rates))
+        self.penalised = np.pad(self.penalised, (0, rates))
         main = slice(size + rates)
         inner = np.zeros((len(own), self._seen.shape[1] + 1))
         inner[size + 1 : -1, :-1], inner[-1, -1] = self._seen, 1
@@ -91,11 +89,10 @@ class JointSystem(System):
         return np.asarray(np.linalg.solve(matrix + left @ left.T * norm(metric), drives), float)
 
     def _metric_at(self, ridge: float) -> Floats:
-        basis = self.basis(ridge)
-        return basis.T @ (self._metric + np.diag(ridge * self.scales + self.extra)) @ basis
+        return self.basis.T @ (self._metric + ridge * self.penalised) @ self.basis
 
     def motion(self, ridge: float, target: bool | None = None) -> tuple[Floats, Floats]:
-        held, basis = self.held(ridge), self.basis(ridge)
+        held, basis = self.held(ridge), self.basis
         if not (self.algorithm.target is not None if target is None else target):
             return held - self.cross, self.rewards
         drives = basis.T @ np.column_stack([held - self.cross, self.rewards])
@@ -104,7 +101,7 @@ class JointSystem(System):
 
     def directions(self, ridge: float, target: bool | None = None) -> Floats:
         """`basis`, less the directions in which the motion conserves something."""
-        basis, metric = self.basis(ridge), self._metric_at(ridge)
+        basis, metric = self.basis, self._metric_at(ridge)
         slow = self.algorithm.target is not None if target is None else target
         units = metric if slow else np.eye(len(metric))
         conserved = units @ _conserved(units @ basis.T @ self.motion(ridge, slow)[0] @ basis, metric)
@@ -113,7 +110,7 @@ class JointSystem(System):
     def stepping(self, ridge: float) -> tuple[Floats, Floats]:
         if self._at_rest:
             return super().stepping(ridge)
-        basis, own = self.basis(ridge), self._own + np.diag(ridge * self.scales + self.extra)
+        basis, own = self.basis, self._own + ridge * self.penalised
         held = np.block([[basis.T @ own @ basis, basis.T @ self._from_inner], [self._to_inner @ basis, self._inner]])
         fed = np.vstack([basis.T @ self._fed, self._fed_inner]) @ basis
         return held, np.pad(fed, ((0, 0), (0, len(self._inner))))
@@ -135,15 +132,16 @@ class JointSystem(System):
         matrix, push = self.motion(ridge)
         if found.point is None:
             return found
-        left = (push - matrix @ found.point) @ self.basis(ridge)
+        left = (push - matrix @ found.point) @ self.basis
         if norm(left) > 1e-6 * (norm(push) + norm(matrix) * (norm(found.point) + norm(0 if start is None else start))):
-            return Equilibrium(None, min(found.margin, 0.0), 0j)  # a neutral direction is pushed for ever
-        return Equilibrium(found.point, fast.real, fast) if self.algorithm.target is None or fast.real <= 0 else found
+            return Equilibrium(None, min(found.margin, 0.0), 0j, self)  # a neutral direction is pushed for ever
+        decides = self.algorithm.target is None or fast.real <= 0
+        return replace(found, margin=fast.real, eigenvalue=fast) if decides else found
 
     def rates(self, ridge: float) -> Rates | None:
         if not self._seen.size:
             return None
-        basis, directions, metric = self.basis(ridge), self.directions(ridge, False), self._metric_at(ridge)
+        basis, directions, metric = self.basis, self.directions(ridge, False), self._metric_at(ridge)
         matrix = basis.T @ self.motion(ridge, False)[0] @ basis
         relative = np.linalg.eigvals(np.linalg.solve(metric, matrix))
         moving = relative[np.argsort(np.abs(relative))[basis.shape[1] - directions.shape[1] :]]

@@ -1,6 +1,6 @@
 """An algorithm's expected update while its policies are held still, at any ridge, from moments alone.
 
-The paper's rules have the form `v̇ = b + Nθ − (C + P)v`, where P is the diagonal penalty. v is w, or `[w; r̄]` for the
+The paper's rules have the form `v̇ = b + Nθ − (C + P)v`, where P is the ridge's diagonal. v is w, or `[w; r̄]` for the
 differential family. The gradient family has `AᵀC⁻¹A` for C, and no N. Without a target network θ is v. With one, v
 keeps up with θ, which then moves along `(C + P)⁻¹(b + Nθ) − θ`.
 """
@@ -12,7 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from untriad._base.arrays import Floats, Matrix
-from untriad.algorithms import Algorithm, Periodic
+from untriad._base.status import Status
+from untriad.algorithms import Algorithm
+from untriad.solvers.operators import decisive, status_of
 from untriad.solvers.transitions import WeightedTransitions, compact, dense
 
 _RANK = 1e-13  # eigenvalues of the features' correlations below this share of the largest are rounding
@@ -80,86 +82,71 @@ class Rates:
 
 @dataclass(frozen=True, eq=False)
 class Equilibrium:
-    point: Floats | None  # None if the motion drifts for ever
+    """What becomes of a run."""
+
+    point: Floats | None  # the fixed point that it reaches, or else one that it misses; None if none was found
     margin: float  # positive if stable: the least real part, or 1 − spectral radius for a periodic target
-    eigenvalue: complex  # the one that sets the margin
+    eigenvalue: complex | None  # the one that sets the margin
+    system: "System | None" = None  # under the policies at the end; None for many features
+    wanders: bool = False  # it stays bounded, but reaches no fixed point
+
+    @property
+    def status(self) -> Status:
+        return Status.UNSETTLED if self.wanders else status_of(self.margin)
 
 
 class System:
-    """`like` is a system with the same shares and penalties, whose span is then not worked out again."""
+    """`like` is a system with the same shares, whose span is then not worked out again."""
 
-    def __init__(
-        self,
-        moments: Moments,
-        algorithm: Algorithm,
-        ridge_scales: Floats | None = None,
-        penalty: Floats | None = None,
-        like: "System | None" = None,
-    ) -> None:
+    def __init__(self, moments: Moments, algorithm: Algorithm, like: "System | None" = None) -> None:
         self.moments, self.algorithm = moments, algorithm
-        size = len(moments.rewards)
-        self._even = ridge_scales is None
-        self.scales = np.ones(size) if ridge_scales is None else ridge_scales
-        self.extra = np.zeros(size) if penalty is None else penalty
         self.gram, self.cross, self.rewards = moments.gram, moments.cross, moments.rewards
-        self._seen: Floats = span(self.gram + np.diag(self.extra)) if like is None else like._seen
-        self._span = self._seen
+        self.penalised = np.diag(np.append(np.ones(len(self.gram)), [0.0] * algorithm.differential))  # P at ridge 1
+        self._seen: Floats = span(self.gram) if like is None else like._seen
+        self.basis = basis = self._seen  # orthonormal columns, outside which the weights stand still or only decay
         if algorithm.gradient:
-            basis = self._seen if penalty is None else span(self.gram)
             difference = basis.T @ (self.gram - self.cross)
             left = np.linalg.solve(basis.T @ self.gram @ basis, difference).T
-            self.gram, self.cross, self.rewards = (
-                left @ difference,
-                np.zeros((size, size)),
-                left @ (basis.T @ self.rewards),
-            )
-            self._span = span(self.gram + np.diag(self.extra))
+            self.gram, self.cross, self.rewards = left @ difference, 0 * self.cross, left @ (basis.T @ self.rewards)
+            self.basis = span(self.gram)
         elif algorithm.differential:
-            self.gram, self._span = _bordered(self.gram, 1.0), _bordered(self._seen, 1.0)
+            self.gram, self.basis = _bordered(self.gram, 1.0), _bordered(self._seen, 1.0)
             self.cross = _bordered(self.cross, 0.0)
             self.cross[:-1, -1], self.cross[-1, :-1] = -moments.mean, moments.next_mean - moments.mean
             self.rewards = np.append(self.rewards, moments.mean_reward)
-            self.scales, self.extra = np.append(self.scales, 0.0), np.append(self.extra, 0.0)
-
-    def basis(self, ridge: float) -> Floats:
-        """Orthonormal columns, outside which the weights stand still or only decay."""
-        return self._span if self._even or ridge == 0 else np.eye(len(self.rewards))
 
     def held(self, ridge: float) -> Floats:
         """C + P."""
-        return self.gram + np.diag(ridge * self.scales + self.extra)
+        return self.gram + ridge * self.penalised
 
     def stepping(self, ridge: float) -> tuple[Floats, Floats]:
         """C + P and N, in the coordinates of all that a step moves."""
-        basis = self.basis(ridge)
-        return basis.T @ self.held(ridge) @ basis, basis.T @ self.cross @ basis
+        return self.basis.T @ self.held(ridge) @ self.basis, self.basis.T @ self.cross @ self.basis
 
     def motion(self, ridge: float, target: bool | None = None) -> tuple[Floats, Floats]:
         """M and c of `θ̇ = c − Mθ`, with the algorithm's target network or as `target` says."""
-        held = self.held(ridge)
+        held, basis = self.held(ridge), self.basis
         if not (self.algorithm.target is not None if target is None else target):
             return held - self.cross, self.rewards
-        basis = self.basis(ridge)
         solved = basis @ np.linalg.solve(basis.T @ held @ basis, basis.T @ np.column_stack([self.cross, self.rewards]))
         return (np.eye(len(held)) if ridge > 0 else basis @ basis.T) - solved[:, :-1], solved[:, -1]
 
     def directions(self, ridge: float, target: bool | None = None) -> Floats:
         """`basis`, less the constant shift of differential values where that is neutral."""
-        basis = self.basis(ridge)
         if ridge > 0 or self._shift is None:
-            return basis
+            return self.basis
         # The update of r̄ then repeats the mean update of the values, so their difference is conserved.
         slow = self.algorithm.target is not None if target is None else target
         conserved = np.append(self.moments.mean if slow else self._shift, -1.0)
-        return basis @ np.linalg.qr((conserved @ basis)[:, None], mode="complete")[0][:, 1:]
+        return self.basis @ np.linalg.qr((conserved @ self.basis)[:, None], mode="complete")[0][:, 1:]
 
     @cached_property
     def _shift(self) -> Floats | None:
-        """The weights that predict 1 everywhere at no penalty, if there are any."""
+        """The weights that predict 1 everywhere, if there are any."""
         if not self.algorithm.differential:
             return None
         basis, mean = self._seen, self.moments.mean
-        weights = basis @ np.linalg.solve(basis.T @ self.held(0.0)[:-1, :-1] @ basis, mean @ basis)
+        weights = basis @ np.linalg.solve(basis.T @ self.moments.gram @ basis, mean @ basis)
         return weights if abs(1 - mean @ weights) < 1e-10 else None
 
     def equilibrium(self, ridge: float, start: Floats | None = None) -> Equilibrium:
@@ -169,28 +156,24 @@ class System:
         base = np.zeros(len(push)) if start is None or ridge > 0 else start
         reduced, right = directions.T @ matrix @ directions, (push - matrix @ base) @ directions
         eigenvalues = np.linalg.eigvals(reduced)
-        neutral = self._neutral(eigenvalues)
+        sizes = np.abs(eigenvalues)
+        neutral = sizes <= (_NEUTRAL if self.algorithm.target is not None else 1e-15 * sizes.max(initial=0))
         if not neutral.any():
             move = np.linalg.solve(reduced, right)
         else:
             # A run moves only within the matrix's range.
             move = reduced @ np.linalg.lstsq(reduced @ reduced, right, rcond=1e-14)[0]
             if np.linalg.norm(reduced @ move - right) > 1e-7 * np.linalg.norm(right):
-                return Equilibrium(None, *decisive(np.where(neutral, 0, eigenvalues), self.algorithm))
-        return Equilibrium(base + directions @ move, *decisive(eigenvalues[~neutral], self.algorithm))
-
-    def _neutral(self, eigenvalues: np.ndarray) -> np.ndarray:
-        sizes = np.abs(eigenvalues)
-        return sizes <= (_NEUTRAL if self.algorithm.target is not None else 1e-15 * sizes.max(initial=0))
+                return Equilibrium(None, *decisive(np.where(neutral, 0, eigenvalues), self.algorithm), self)
+        return Equilibrium(base + directions @ move, *decisive(eigenvalues[~neutral], self.algorithm), self)
 
     def contraction(self, ridge: float) -> float:
         """The norm of the target's map, measured by C + P. Below 1, every kind of target network converges."""
-        basis = self.basis(ridge)
         try:
-            root = np.linalg.cholesky(basis.T @ self.held(ridge) @ basis)
+            root = np.linalg.cholesky(self.basis.T @ self.held(ridge) @ self.basis)
         except np.linalg.LinAlgError:
             return np.inf
-        whitened = np.linalg.solve(root, basis.T)
+        whitened = np.linalg.solve(root, self.basis.T)
         return float(np.linalg.svd(whitened @ self.cross @ whitened.T, compute_uv=False).max(initial=0))
 
     def rates(self, ridge: float) -> Rates | None:
@@ -203,19 +186,8 @@ class System:
             eigenvalues = np.linalg.eigvals(directions.T @ self.motion(ridge, target)[0] @ directions)
             moving = eigenvalues[np.abs(eigenvalues) > 1e-14 * np.abs(eigenvalues).max(initial=0)]
             least.append(float(moving.real.min()) if moving.size else 1.0)
-        size = len(self._seen)
-        held = self.moments.gram + np.diag((ridge * self.scales + self.extra)[:size])
+        held = self.moments.gram + ridge * np.eye(len(self._seen))
         return Rates(least[0], least[1], float(np.linalg.eigvalsh(self._seen.T @ held @ self._seen)[0]))
-
-
-def decisive(eigenvalues: np.ndarray, algorithm: Algorithm) -> tuple[float, complex]:
-    """The margin of stability, given the eigenvalues of M, and the eigenvalue that sets it."""
-    if not len(eigenvalues):
-        return 1.0, 1.0
-    margins = 1 - np.abs(1 - eigenvalues) if isinstance(algorithm.target, Periodic) else eigenvalues.real
-    margins = np.where(np.abs(margins) <= 1e-12 * np.abs(eigenvalues), 0, margins)  # an undamped oscillation
-    worst = margins.argmin()
-    return float(margins[worst]), complex(eigenvalues[worst])
 
 
 def span(gram: Floats) -> Floats:
@@ -232,12 +204,3 @@ def _bordered(matrix: Floats, corner: float) -> Floats:
     result = np.zeros((matrix.shape[0] + 1, matrix.shape[1] + 1))
     result[:-1, :-1], result[-1, -1] = matrix, corner
     return result
-
-
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    fate: str  # settles, diverges, or wanders: bounded, but reaching no fixed point
-    point: Floats | None  # the fixed point that is reached, or else one that is not
-    margin: float  # positive if it settles
-    eigenvalue: complex | None
-    system: System | None  # under the policies at the end; None for many features

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from untriad._base.arrays import Floats
+from untriad._base.returns import return_of
 from untriad.algorithms import Algorithm
 from untriad.analysis.linear import span
 from untriad.analysis.verdicts import FixedPoint
+from untriad.solvers.ridge import LONGEST
 from untriad.solvers.transitions import WeightedTransitions, dense
 
 _LONGER = 10.0  # the most that the policy's episodes are taken to outlast the behavior's
-_MIXING = 100.0  # the steps that stand in for a horizon where nothing ends
 _CLEAR = 0.01  # of the largest squared value: a certain loss that is too large to overlook
 _MOST_ROWS = 50_000
 _MOST_COLUMNS = 32
@@ -30,11 +31,14 @@ def horizon(transitions: WeightedTransitions) -> float:
     """A generous number of steps over which rewards add up."""
     ending = 0.0 if transitions.restart is not None else float(transitions.shares @ transitions.ending)
     fading = max(1 - transitions.discount, ending / _LONGER)
-    return 1 / fading if fading > 1e-12 else _MIXING
+    return return_of(1.0, fading * (fading > 1e-12), LONGEST)
 
 
 def ruled_out(transitions: WeightedTransitions, algorithm: Algorithm, point: FixedPoint) -> bool:
-    """Whether `point` is larger than all true values that the rewards allow, or clearly further from all than 0 is."""
+    """Whether `point` is larger than all true values that the rewards allow, or clearly further from all than 0 is.
+
+    This catches a stable fixed point beside a pole.
+    """
     shares, rewards = transitions.shares, transitions.rewards
     values, low, high = transitions.features @ point.weights, rewards.min(), rewards.max()
     if low == high == 0:
@@ -57,7 +61,8 @@ def merits(
 ) -> tuple[Floats, float]:
     """The forecast gain of each point, and the difference that counts as a tie.
 
-    A point that would lose too much if the forecast were off ranks below all the others.
+    A point that would lose too much if the forecast were off ranks below all the others. So where the sign of the
+    values is in doubt, the ridge is large and the predictions are small.
     """
     weights = np.column_stack([point.weights for point in points])
     policy = transitions.policy_at(weights[:, 0], algorithm)

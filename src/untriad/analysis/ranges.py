@@ -62,8 +62,7 @@ def unstable_ranges(transitions: WeightedTransitions, algorithm: Algorithm) -> l
 def ceiling(transitions: WeightedTransitions, algorithm: Algorithm) -> float:
     """A ridge that outweighs everything that bootstrapping feeds back, under any policy."""
     peak = max(_peak(transitions.features), _peak(transitions.next_features))
-    least = 1.0 if transitions.ridge_scales is None else float(transitions.ridge_scales.min())
-    return (8 if algorithm.differential or algorithm.gradient else 2) * peak / least
+    return (8 if algorithm.differential or algorithm.gradient else 2) * peak
 
 
 def _peak(features: Matrix) -> float:
@@ -72,8 +71,8 @@ def _peak(features: Matrix) -> float:
 
 def crossings(system: System) -> Floats:
     """Ridges at which an eigenvalue of the system may meet the boundary of stability."""
-    basis, target = system.basis(1.0), system.algorithm.target
-    held, cross, scales = (basis.T @ each @ basis for each in (system.held(0.0), system.cross, np.diag(system.scales)))
+    basis, target = system.basis, system.algorithm.target
+    held, cross, scales = (basis.T @ each @ basis for each in (system.held(0.0), system.cross, system.penalised))
     if not held.any():
         return np.zeros(0)
     unit = np.abs(held).max()

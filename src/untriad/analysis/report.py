@@ -132,7 +132,7 @@ class Analysis:
     def _answer(self) -> list[str]:
         name = "reward rate" if self.algorithm.differential else "value"
         solution, parts = self.solution, self.error_parts
-        if solution is None or parts is None:
+        if solution is None:
             lines = [f"No fixed point was found. The true {name} is {self.true_value:.6g}."]
         else:
             # Rounding is not worth reading.
@@ -145,7 +145,7 @@ class Analysis:
                 f"Fixed point{'' if solution.stable else ' (not reached)'}: {name} {shown(solution.value, 6)} "
                 f"(true {shown(self.true_value, 6)}), error {shown(solution.error)}."
             ]
-            if shown(solution.error) != "0":
+            if parts is not None and shown(solution.error) != "0":
                 rest = "; without a ridge there is no fixed point"
                 if parts.sampling is not None and parts.ridge is not None:
                     cause = "bootstrapping" if self.stability.paper else "the rule's own fixed point"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm
@@ -40,8 +40,11 @@ def demand(transitions: WeightedTransitions, algorithm: Algorithm) -> Demand | N
         return inverse * onward(shares * ahead)
 
     features = transitions.features
-    stretch = _largest(there_and_back, len(shares))
-    size = _largest(lambda weights: (visited * (features @ weights)) @ features, transitions.n_features)
+    try:
+        stretch = _largest(there_and_back, len(shares))
+        size = _largest(lambda weights: (visited * (features @ weights)) @ features, transitions.n_features)
+    except ArpackError:  # an estimate would be too low, and so promise what the theorem does not
+        return None
     ridge = transitions.discount**2 * size * stretch / 4
     rewards = float(np.linalg.norm(transitions.rewards[visited]))
     return Demand(ridge, 1 + rewards / np.sqrt(4 * ridge) if ridge > 0 else np.inf)

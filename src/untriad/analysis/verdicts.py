@@ -1,17 +1,18 @@
 """Where an algorithm converges, and whether it does. The penalty is the squared ridge, whatever `algorithm` says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from untriad._base.arrays import Floats
+from untriad._base.status import Status
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis import large
 from untriad.analysis.flow import Flow
 from untriad.analysis.forms import Unanalysable, form_of
 from untriad.analysis.joint import JointSystem, system_at
-from untriad.analysis.linear import MOST_DENSE, Outcome, Rates, System
+from untriad.analysis.linear import MOST_DENSE, Equilibrium, Rates, System
 from untriad.solvers.transitions import WeightedTransitions
 
 _MOST_FOLLOWED = 128  # features in control, where each step of the path costs d³
@@ -56,23 +57,20 @@ class Stability:
         return Flow(self.transitions, self.algorithm, self.ridge)
 
     @cached_property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Equilibrium:
         transitions, algorithm, ridge = self.transitions, self.algorithm, self.ridge
         if not self.dense:
             return large.judge(transitions, algorithm, ridge)
         if not algorithm.control:
-            system = system_of(transitions, algorithm)
-            found = system.equilibrium(ridge, transitions.start(algorithm))
-            fate = "settles" if found.margin > 0 else "diverges"
-            return Outcome(fate, found.point, found.margin, found.eigenvalue, system)
-        if self.proof and (only := self.flow.solve(self.flow.start)) and only.point is not None and only.margin > 0:
-            return Outcome("settles", only.point, only.margin, only.eigenvalue, self.flow.motion(only.point).system)
+            return system_of(transitions, algorithm).equilibrium(ridge, transitions.start(algorithm))
+        if self.proof and (only := self.flow.solve(self.flow.start)) and only.margin > 0:
+            return only
         outcome = self.flow.follow()
         if not isinstance(last := outcome.system, JointSystem) or (fast := last.fast(ridge)).real >= 0:
             return outcome
         # The path takes the faster weights to be at rest. Here they are not, although the path itself would be.
         if System.equilibrium(last, ridge).margin > 0:
-            return Outcome("diverges", outcome.point, fast.real, fast, last)
+            return replace(outcome, margin=fast.real, eigenvalue=fast, wanders=False)
         return outcome
 
     @cached_property
@@ -92,16 +90,23 @@ class Stability:
     @property
     def verdict(self) -> str:
         """proved, stable or unstable."""
-        return "proved" if self.proof else "stable" if self.outcome.fate == "settles" else "unstable"
+        self.require_decided()
+        return "proved" if self.proof else "stable" if self.stable else "unstable"
+
+    def require_decided(self) -> None:
+        """Raises `Unanalysable` if the deciding eigenvalue could not be computed."""
+        if not self.proof and np.isnan(self.margin):
+            count = self.transitions.n_features
+            raise Unanalysable(f"The stability of these {count:,} features is too close to call by iteration.")
 
     @property
     def stable(self) -> bool:
-        return bool(self._evident) or self.outcome.fate == "settles" or bool(self.proof)
+        return bool(self._evident) or self.outcome.status == Status.CONVERGED or bool(self.proof)
 
     @property
     def diverges(self) -> bool:
         """Whether the weights grow without bound. An unstable run of control may also wander within bounds."""
-        return not self.stable and self.outcome.fate == "diverges"
+        return not self.stable and self.outcome.status == Status.DIVERGED
 
     @property
     def margin(self) -> float:
@@ -157,8 +162,7 @@ def evident(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float
     if algorithm.gradient:
         return "a table holds the values of each policy exactly, and those are bounded" if whole_table else None
     if algorithm.differential:
-        unpenalised = ridge == 0 and transitions.penalty is None
-        if whole_table and unpenalised and not isinstance(algorithm.target, Periodic) and _covered(transitions):
+        if whole_table and ridge == 0 and not isinstance(algorithm.target, Periodic) and _covered(transitions):
             return "with a table this is relative value iteration"
         return None
     averages = transitions.one_hot and transitions.discount < 1 and transitions.behavior is None

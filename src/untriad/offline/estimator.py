@@ -16,11 +16,11 @@ from untriad.logs import Log
 from untriad.offline.dataset import Dataset
 from untriad.offline.design import LogDesign
 from untriad.offline.fits import Fit
-from untriad.offline.result import POORLY_COVERED, ActionShare, Estimate
+from untriad.offline.result import POORLY_COVERED, ActionShare, Estimate, Valuation
 from untriad.offline.settings import Settings
 from untriad.offline.statistics import MOST_MOMENTS, Statistics
 from untriad.offline.task import survey
-from untriad.offline.valuing import Valuation, on_policy_value
+from untriad.offline.valuing import on_policy_value
 from untriad.policies.policy import Policy
 
 FOLDS = 3

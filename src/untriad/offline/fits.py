@@ -1,9 +1,7 @@
-"""The batch solver: the target network's expected update `θ̇ = H(b + Nθ) − θ`, where H is the inner regression."""
+"""The batch solver: a log's sums as an operator, its fixed points, and what a log asks of the ridge search."""
 
-import itertools
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -11,126 +9,111 @@ import numpy as np
 from untriad._base.arrays import Flags, Floats
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm
-from untriad.analysis.linear import decisive
 from untriad.offline.dataset import States
 from untriad.offline.regression import Regression
 from untriad.offline.statistics import Bootstrap, Choice, Statistics
 from untriad.policies.exploration import greedy
 from untriad.solvers import krylov
+from untriad.solvers.control import iterate_policies
+from untriad.solvers.operators import Operator, decisive, status_of
+from untriad.solvers.ridge import LONGEST, MARGIN, RidgeSearch
 
-_ROUNDS, _SETBACKS = 60, 10  # of control
-_FIRST_STRIDE, _GROWTH = 30.0, 4.0  # in units of the target's time
 _SETTLED, _CHATTER = 1e-5, 3e-3  # of the values' spread: the most that one more backup may move them
 _FAR = 10.0  # times the range that the rewards allow
-_STRIDE = 4.0
 _HEAVIEST = 64.0  # times the features' mean square length: little but the constant is then left
 _LIGHTEST = 0.01  # observations: a smaller ridge does no more than the shrinkage has done
-_MARGIN = 0.5  # of the margin that a table has
-_AVERAGE_MARGIN = 0.005
 _SLACK = 0.1  # of the range that the rewards allow: what poor features may overshoot by
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Fit(Operator):
+    """Weights for one policy at one shrinkage and ridge. They are unsettled until `solved` has judged them."""
+
     stats: Statistics
+    algorithm: Algorithm
+    bootstrap: Bootstrap
     shrinkage: float
     ridge: float
     regression: Regression
-    choice: Choice
-    bootstrap: Bootstrap
     weights: Floats
-    status: Status
-    margin: float  # of stability; positive if the update converges
+    status: Status = Status.UNSETTLED
+    margin: float = 0.0  # of stability; positive if the update converges
+
+    @property
+    def rewards(self) -> Floats:
+        return self.stats.rewards
+
+    def gram(self, weights: Floats) -> Floats:
+        return self.stats.gram.times(weights)
+
+    def cross(self, weights: Floats) -> Floats:
+        return self.bootstrap.ahead(weights)
+
+    def regress(self, sums: Floats) -> Floats:
+        return self.regression.weights(sums)
+
+    def solve(self, apply: krylov.Map, right: Floats, accuracy: float) -> krylov.Solved:
+        rounding = 1e-14 * np.sqrt(self.stats.n_rows) * self.stats.size(self.stats.flat)
+        return krylov.solve(apply, right, self.gram, accuracy, rounding)
+
+    def solved(self) -> "Fit":
+        """The fixed point of this policy, and whether the update reaches it."""
+        # Solving for the change from a constant makes the accuracy independent of the rewards' level.
+        found = replace(self, weights=self.stats.flat).step(np.inf, 1e-9)
+        averages = self.stats.dataset.tabular  # a table only averages
+        margin = 1.0 if averages else decisive(found.eigenvalues(), self.algorithm)[0]
+        status = status_of(margin if np.isfinite(found.point).all() else 0.0, settled=found.settled)
+        return replace(self, weights=found.point, status=status, margin=margin)
+
+    @cached_property
+    def gap(self) -> float:
+        return self.stats.size(self.pull)
+
+    @cached_property
+    def spread(self) -> float:
+        return self.stats.spread(self.weights)
+
+    @property
+    def lost(self) -> bool:
+        low, high = self.stats.task.bounds
+        return not self.stats.task.average and not self.spread <= _FAR * (high - low)
+
+    def tolerance(self, chatters: bool) -> float:
+        """Past ten steps of horizon, the same gap leaves an error that is larger in proportion."""
+        share = (_CHATTER if chatters else _SETTLED) * min(self.stats.task.margin * 10 or 1.0, 1.0)
+        return share * self.spread + 1e-11 * self.stats.size(self.weights)
 
     @property
     def value(self) -> float:
         return float(np.vdot(self.bootstrap.readout, self.weights))
 
     @cached_property
-    def importance(self) -> Floats:
+    def importance(self) -> krylov.Solved:
         """Weights whose prediction for a row is the value's derivative by that row's reward."""
-        hat, behind = self.regression.weights, self.bootstrap.behind
-        right = hat(self.bootstrap.readout)
-        return krylov.solve(lambda each: each - hat(behind(each)), right, self.stats.gram.times, 1e-6).point
+        right = self.regress(self.bootstrap.readout)
+        return krylov.solve(lambda each: each - self.regress(self.bootstrap.behind(each)), right, self.gram, 1e-6)
 
     @property
     def leaning(self) -> float:
         """The rows' root-mean-square importance, to which the standard error is proportional."""
-        return self.stats.size(self.importance)
+        return self.stats.size(self.importance.point)
 
 
-def fit_policy(
-    stats: Statistics, algorithm: Algorithm, choice: Choice, bootstrap: Bootstrap, shrinkage: float, ridge: float
-) -> Fit:
-    """The fixed point of one policy, and whether the update reaches it."""
-    regression = stats.regression(shrinkage, ridge)
-    return _judged(stats, algorithm, choice, bootstrap, regression, shrinkage, ridge)
-
-
-def _judged(
-    stats: Statistics,
-    algorithm: Algorithm,
-    choice: Choice,
-    bootstrap: Bootstrap,
-    regression: Regression,
-    shrinkage: float,
-    ridge: float,
-) -> Fit:
-    # Solving for the change from a constant makes the accuracy independent of the rewards' level.
-    solved = _move(stats, regression, bootstrap, _pull(stats, regression, bootstrap, stats.flat), np.inf, 1e-9)
-    weights = stats.flat + solved.point
-    margin = 1.0 if stats.dataset.tabular else decisive(solved.eigenvalues(), algorithm)[0]  # a table only averages
-    status = Status.CONVERGED if solved.settled else Status.UNSETTLED
-    if margin <= 0 or not np.isfinite(weights).all():
-        status = Status.DIVERGED
-    return Fit(stats, shrinkage, ridge, regression, choice, bootstrap, weights, status, margin)
+def fit_policy(stats: Statistics, algorithm: Algorithm, bootstrap: Bootstrap, shrinkage: float, ridge: float) -> Fit:
+    return Fit(stats, algorithm, bootstrap, shrinkage, ridge, stats.regression(shrinkage, ridge), stats.flat).solved()
 
 
 def fit_control(
     stats: Statistics, algorithm: Algorithm, shrinkage: float, ridge: float, start: Floats | None = None
 ) -> Fit:
-    """The fixed point of control, by implicit steps along the target's path.
-
-    Long steps are policy iteration, which is quick but can cycle. So steps grow only while they bring progress.
-    """
     regression = stats.regression(shrinkage, ridge)
-    weights, stride = (stats.flat, _FIRST_STRIDE) if start is None else (start, _FIRST_STRIDE * _GROWTH**2)
-    low, high = stats.task.bounds
-    before, setbacks, status = np.inf, 0, Status.UNSETTLED
-    for _ in range(_ROUNDS):
-        choice = greedy_under(stats, weights)
-        bootstrap = stats.bootstrap(choice)
-        pull = _pull(stats, regression, bootstrap, weights)
-        gap, spread = stats.size(pull), stats.spread(weights)
-        # Where a few states' best actions flip back and forth, there is no exact fixed point to wait for.
-        allowed = (_CHATTER if setbacks > 1 else _SETTLED) * min(stats.task.margin * 10 or 1.0, 1.0)
-        if gap <= allowed * spread + 1e-11 * stats.size(weights):
-            status = Status.CONVERGED
-            break
-        if not stats.task.average and not spread <= _FAR * (high - low):
-            status = Status.DIVERGED
-            break
-        setbacks += gap >= before
-        if setbacks > _SETBACKS:
-            break
-        stride, before = stride * _GROWTH if gap < before else max(stride / _GROWTH**2, 1.0), gap
-        weights = weights + _move(stats, regression, bootstrap, pull, stride, 1e-3).point
-    if status != Status.CONVERGED:
-        return Fit(stats, shrinkage, ridge, regression, choice, bootstrap, weights, status, 0.0)
-    return _judged(stats, algorithm, choice, bootstrap, regression, shrinkage, ridge)
 
+    def improve(weights: Floats) -> Fit:
+        bootstrap = stats.bootstrap(greedy_under(stats, weights))
+        return Fit(stats, algorithm, bootstrap, shrinkage, ridge, regression, weights)
 
-def _pull(stats: Statistics, regression: Regression, bootstrap: Bootstrap, weights: Floats) -> Floats:
-    return regression.weights(stats.rewards + bootstrap.ahead(weights)) - weights
-
-
-def _move(
-    stats: Statistics, regression: Regression, bootstrap: Bootstrap, pull: Floats, stride: float, accuracy: float
-) -> krylov.Solved:
-    def apply(move: Floats) -> Floats:
-        return (1 + 1 / stride) * move - regression.weights(bootstrap.ahead(move))
-
-    return krylov.solve(apply, pull, stats.gram.times, accuracy, 1e-14 * np.sqrt(stats.n_rows) * stats.size(stats.flat))
+    last, status = iterate_policies(improve, stats.flat if start is None else start, warm=start is not None)
+    return last.solved() if status == Status.CONVERGED else replace(last, status=status)
 
 
 def greedy_under(stats: Statistics, weights: Floats) -> Choice:
@@ -164,36 +147,35 @@ def fault(fit: Fit) -> str | None:
     slack = _SLACK * (high - low) + 1e-9 * max(abs(low), abs(high))
     possible = all(low - slack <= each <= high + slack for each in (fit.value, fit.stats.level(fit.weights)))
     if not task.average:  # differential values have no bounds
-        possible &= fit.stats.spread(fit.weights) <= (high - low) / 2 + slack
+        possible &= fit.spread <= (high - low) / 2 + slack
     bootstraps = task.margin < 1
     return "the values settle outside the range that the rewards allow" if bootstraps and not possible else None
 
 
-def steadied(fit_at: Callable[[float], Fit], least: float = 0.0) -> tuple[Fit, str]:
-    """The fit at the chosen ridge, and the reason for it.
-
-    Stability is not monotone in the ridge, and just past its edge the answer is huge. So the choice is the second of
-    two sound rungs in a row. Rungs below `least` are not tried.
-    """
-    fit = fit_at(0.0)
-    if (wrong := fault(fit)) is None:
-        return fit, "No ridge is needed: the update is stable without one."
-    dataset, task = fit.stats.dataset, fit.stats.task
-    least_margin = _AVERAGE_MARGIN if task.average else _MARGIN * task.margin
-    heaviest = _HEAVIEST * dataset.entries * float(dataset.sizes.mean())
-    rungs = math.ceil(math.log(_HEAVIEST * dataset.entries * fit.stats.n_rows / _LIGHTEST, _STRIDE))
-    ridges = [each for rung in range(rungs, -1, -1) if (each := heaviest / _STRIDE**rung) >= least]
+def with_ridge(
+    stats: Statistics, fit_at: Callable[[float], Fit], ridge: float | None, least: float = 0.0
+) -> tuple[Fit, str]:
+    """The fit at `ridge`, or else at the automatic one, which is 0 or at least `least`; and the reason."""
+    if ridge is not None:
+        return fit_at(ridge), "The ridge was given."
     known = lru_cache(3)(fit_at)
-    failed: set[float] = set()
+    choice = _ByRungs(stats, known, least).choose()
+    return known(choice.ridge), choice.reason
 
-    def sound(ridge: float) -> bool:
-        return fault(known(ridge)) is None and known(ridge).margin >= least_margin
 
-    # The heavier goes first: if it fails, it rules out two pairs at the cost of one fit.
-    for lighter, heavier in itertools.pairwise(ridges):
-        if lighter not in failed:
-            if not sound(heavier):
-                failed.add(heavier)
-            elif sound(lighter):
-                return known(heavier), f"Without a ridge {wrong}; {heavier:.3g} is stable with a margin."
-    return known(heaviest), f"Without a ridge {wrong}; only one that leaves little but the log's mean value is safe."
+class _ByRungs(RidgeSearch):
+    merit, last_resort = "stable with a margin", "leaves little but the log's mean value"
+
+    def __init__(self, stats: Statistics, fit_at: Callable[[float], Fit], least: float) -> None:
+        self._fit_at, self._least, size = fit_at, least, float(stats.dataset.sizes.mean())
+        self.heaviest, self._lightest = _HEAVIEST * stats.dataset.entries * size, _LIGHTEST * size / stats.n_rows
+        self._least_margin = MARGIN * (1 / LONGEST if stats.task.average else stats.task.margin)
+
+    def fault(self) -> str | None:
+        return fault(self._fit_at(0.0))
+
+    def safe(self, ridge: float) -> bool:
+        return fault(fit := self._fit_at(ridge)) is None and fit.margin >= self._least_margin
+
+    def pick(self) -> float | None:
+        return self.second_safe_rung(self._lightest, self._least)

@@ -13,12 +13,12 @@ from untriad.algorithms.schedules import AUTO, Auto
 from untriad.logs import read_log
 from untriad.model import Model
 from untriad.offline.estimator import FOLDS, Estimator
-from untriad.offline.fits import Fit, fault, fit_control, greedy_under
-from untriad.offline.result import Estimate
+from untriad.offline.fits import Fit, fault, fit_control, greedy_under, with_ridge
+from untriad.offline.result import Estimate, Valuation
 from untriad.offline.settings import Settings, checked
 from untriad.offline.shrinkage import PILOT, for_policy
 from untriad.offline.statistics import Statistics
-from untriad.offline.valuing import Valuation, value_of, with_ridge
+from untriad.offline.valuing import value_of
 
 _LIGHTER = 100  # than the pilot's ridge: the least that is tried at another shrinkage
 _BELOW = 1e-9  # of the values' size: enough to lose a tie
@@ -77,14 +77,12 @@ def _controlled(stats: Statistics, settings: Settings, shrinkage: float, pilot: 
     def fit_at(ridge: float) -> Fit:
         nonlocal start
         fit = fit_control(stats, settings.algorithm, shrinkage, ridge, start)
-        if (
-            fit.status != Status.CONVERGED and start is not None and not ridge
-        ):  # the start must not be what costs a ridge
+        if fit.status != Status.CONVERGED and start is not None and not ridge:  # the start must not cost a ridge
             fit = fit_control(stats, settings.algorithm, shrinkage, ridge)
         start = fit.weights if fit.status == Status.CONVERGED else None
         return fit
 
-    return with_ridge(fit_at, settings.ridge, 0.0 if pilot is None else pilot.ridge / _LIGHTER)
+    return with_ridge(stats, fit_at, settings.ridge, 0.0 if pilot is None else pilot.ridge / _LIGHTER)
 
 
 def _splits(folds: list[Statistics]) -> list[tuple[Statistics, Statistics]]:

@@ -1,12 +1,12 @@
-"""What a log says about a policy."""
+"""What a log says about a policy, as numbers and in words."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from untriad._base.arrays import Floats
 from untriad._base.status import Status
 from untriad._base.strict_json import strict
 
@@ -14,6 +14,36 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 POORLY_COVERED = 0.01  # the `uncovered` above which the first caution says so
+
+
+@dataclass(frozen=True, eq=False)
+class Valuation:
+    """A value with its 95% interval, before it is held to the range that the rewards allow."""
+
+    value: float
+    low: float
+    high: float
+    errors: Floats  # of the value, under resampling
+    decisions: Floats  # A: the policy's shares of the actions
+    unsupported: Floats  # A: the parts of those that the log does not support
+    variance: float = math.nan  # of the value, as far as the rows' own errors show it
+
+    @classmethod
+    def unknown(cls, actions: int) -> "Valuation":
+        return cls(math.nan, math.nan, math.nan, np.zeros(0), *np.full((2, actions), math.nan))
+
+    @classmethod
+    def mean(cls, folds: list["Valuation"]) -> "Valuation":
+        """Folds learn from each other's rows, so their errors are not independent. So the ends are just averaged."""
+        errors = np.concatenate([each.errors for each in folds])
+        means = {
+            name: np.mean([vars(each)[name] for each in folds], axis=0) for name in vars(folds[0]) if name != "errors"
+        }
+        return cls(errors=errors, **means)
+
+    def moved(self, value: float) -> "Valuation":
+        """With another estimate of the same value, which the interval then holds too."""
+        return replace(self, value=value, low=min(self.low, value), high=max(self.high, value))
 
 
 @dataclass(frozen=True)
@@ -54,7 +84,7 @@ class Estimate:
     n_episodes: int
     log_summary: tuple[str, ...]  # how the log was understood
     actions: tuple[ActionShare, ...]
-    replicates: NDArray[np.float64] = field(repr=False)  # the value under resampling of the log; may be empty
+    replicates: Floats = field(repr=False)  # the value under resampling of the log; may be empty
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the replicates, as strict JSON holds it: None for a number that is not finite."""
@@ -63,7 +93,7 @@ class Estimate:
 
     def __str__(self) -> str:
 
-        return describe(self)
+        return "\n".join(line.text for line in lines(self))
 
     def plot(self, path: Any = None) -> "Figure":
         """The value beside the logged policy's, and the coverage of each action. It is saved if `path` is given."""
@@ -78,14 +108,11 @@ class Line(NamedTuple):
 
 
 def lines(estimate: Estimate) -> list[Line]:
+    """An estimate in words: trouble first, then the answer, and then how it was reached."""
     failed = estimate.status == Status.DIVERGED
     trouble = [Line(text, "failure" if failed and not i else "caution") for i, text in enumerate(estimate.cautions)]
     sections = [trouble, _answer(estimate), _fit(estimate), _section("The log", estimate.log_summary)]
     return [line for section in sections if section for line in (Line(""), *section)][1:]
-
-
-def describe(estimate: Estimate) -> str:
-    return "\n".join(line.text for line in lines(estimate))
 
 
 def quantity(estimate: Estimate) -> str:

@@ -9,7 +9,6 @@ from functools import cache
 import numpy as np
 
 from untriad._base.arrays import Floats
-from untriad.algorithms import Algorithm
 from untriad.offline.fits import Fit, fault, fit_policy
 from untriad.offline.statistics import Statistics
 
@@ -27,13 +26,13 @@ _MORE, _LESS = (30.0, 100.0, 300.0, 1000.0), (3.0, 1.0, 0.1, 0.001)  # than the 
 class Path:
     """One policy's fits at each amount of shrinkage, with the ridge of the `first`."""
 
-    def __init__(self, first: Fit, algorithm: Algorithm) -> None:
-        self._first, self._algorithm, self._fits = first, algorithm, {first.shrinkage: first}
+    def __init__(self, first: Fit) -> None:
+        self._first, self._fits = first, {first.shrinkage: first}
 
     def __getitem__(self, amount: float) -> Fit:
         if amount not in self._fits:
             fit = self._first
-            self._fits[amount] = fit_policy(fit.stats, self._algorithm, fit.choice, fit.bootstrap, amount, fit.ridge)
+            self._fits[amount] = fit_policy(fit.stats, fit.algorithm, fit.bootstrap, amount, fit.ridge)
         return self._fits[amount]
 
     def start(self) -> Fit:
@@ -87,7 +86,11 @@ def for_policy(pilot: Fit, folds: list[tuple[Statistics, Statistics]]) -> float:
     centred = pilot.weights - pilot.stats.flat  # so that the rewards' level costs no digits
 
     def backups(stats: Statistics) -> Floats:
-        own = stats.bootstrap(pilot.choice).ahead(pilot.weights) + stats.rewards - stats.gram.times(pilot.stats.flat)
+        own = (
+            stats.bootstrap(pilot.bootstrap.choice).ahead(pilot.weights)
+            + stats.rewards
+            - stats.gram.times(pilot.stats.flat)
+        )
         if stats.task.average:  # the fold took its own mean prediction for the rate
             own += stats.mean * (stats.level(centred) - pilot.stats.level(centred))
         return own

@@ -57,6 +57,7 @@ class Counts:
 class Bootstrap:
     """The matrix N of one policy, which turns weights into Σx·(discounted next value)."""
 
+    choice: Choice
     ahead: Callable[[Floats], Floats]  # N
     behind: Callable[[Floats], Floats]  # Nᵀ
     readout: Floats  # its inner product with the weights is the policy's value
@@ -173,6 +174,7 @@ class Statistics:
         if not self.task.average:
             return plain
         return Bootstrap(
+            choice,
             lambda weights: plain.ahead(weights) - self.mean * self.level(weights),
             lambda weights: plain.behind(weights) - self.mean * self.level(weights),
             self.mean / self.n_rows,
@@ -193,7 +195,7 @@ class Statistics:
             return discount * sum(terms, np.zeros(self.shape))
 
         starts = sum(policy.sums(counts.states.starts) for counts, policy in kept or mixtures())
-        return Bootstrap(ahead, behind, _per_start(np.asarray(starts)))
+        return Bootstrap(choice, ahead, behind, _per_start(np.asarray(starts)))
 
     def _moments(self, choice: Choice) -> Bootstrap:
         """At most one pass, after which a product costs nothing that grows with the log."""
@@ -212,6 +214,7 @@ class Statistics:
         if len(matrix) > _FEW_WEIGHTS and np.count_nonzero(matrix) < THIN * matrix.size:
             matrix = sparse.csr_array(matrix)
         return Bootstrap(
+            choice,
             lambda weights: (matrix @ weights.ravel()).reshape(self.shape),
             lambda weights: (weights.ravel() @ matrix).reshape(self.shape),
             _per_start(starts),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from untriad._base.errors import InputError
+from untriad._base.returns import return_of
 from untriad.logs import Log
 
 _FORGOTTEN = 750  # horizons, after which a discount's power rounds to 0
@@ -70,10 +71,10 @@ def survey(log: Log, discount: float, average: bool) -> Task:
             "No episode in the log ends, so returns at a discount of 1 are not finite. Name the column of endings "
             "(--terminated), give the --time-limit, or use a discount below 1 or --average-reward."
         )
-    horizon = 1 / (1 - discount) if discount < 1 else _PATIENCE * longest
-    low, high = min(going[0] * horizon, last[0]), max(going[1] * horizon, last[1])
+    least, most = (return_of(reward, 1 - discount, _PATIENCE * longest) for reward in going)
+    low, high = min(least, last[0]), max(most, last[1])
     if discount == 1 and math.isfinite(going[0]):  # the last reward comes on top of the others
-        low, high = min(low, going[0] * horizon + last[0]), max(high, going[1] * horizon + last[1])
+        low, high = min(low, least + last[0]), max(high, most + last[1])
     task = Task(discount, False, (float(low), float(high)), endings / log.n_rows, spread, None)
     if endings < log.n_episodes:
         return task

@@ -1,50 +1,29 @@
-"""A policy's value on a log or a fold of it, with its interval."""
+"""A policy's value on a log or a fold of it, with an interval from each row's influence on it.
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+A row moves the value by its importance ω times its temporal-difference error δ. Those moves are summed over groups of
+rows that are nearly independent, and the interval is Student's.
+"""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from scipy.special import stdtrit
 
 from untriad._base.arrays import Floats
 from untriad._base.status import Status
 from untriad.offline import shrinkage
-from untriad.offline.fits import Fit, fault, fit_policy, greedy_under, steadied
-from untriad.offline.influence import assess
+from untriad.offline.coverage import Coverage
+from untriad.offline.fits import Fit, fault, fit_policy, greedy_under, with_ridge
+from untriad.offline.products import blocks, rows_of
+from untriad.offline.result import Valuation
 from untriad.offline.settings import Settings
 from untriad.offline.statistics import Choice, Statistics, given
 
 _STATES_ONLY = 1e12  # a shrinkage that leaves no difference between actions
 _MOST_UNCOVERED = 0.9
-
-
-@dataclass(frozen=True, eq=False)
-class Valuation:
-    value: float
-    low: float
-    high: float
-    errors: Floats  # of the value, under resampling
-    decisions: Floats  # A: the policy's shares of the actions
-    unsupported: Floats  # A: the parts of those that the log does not support
-
-    @classmethod
-    def unknown(cls, actions: int) -> "Valuation":
-        return cls(math.nan, math.nan, math.nan, np.zeros(0), *np.full((2, actions), math.nan))
-
-    @classmethod
-    def mean(cls, folds: list["Valuation"]) -> "Valuation":
-        """Folds learn from each other's rows, so their errors are not independent. So the ends are just averaged."""
-        errors = np.concatenate([each.errors for each in folds])
-        means = {
-            name: np.mean([vars(each)[name] for each in folds], axis=0) for name in vars(folds[0]) if name != "errors"
-        }
-        return cls(errors=errors, **means)
-
-    def moved(self, value: float) -> "Valuation":
-        """With another estimate of the same value, which the interval then holds too."""
-        return Valuation(
-            value, min(self.low, value), max(self.high, value), self.errors, self.decisions, self.unsupported
-        )
+_REPLICATES = 200
+_DOUBT = 2.0  # times the errors' kurtosis: the rows that the pooled variance counts for
 
 
 def value_of(
@@ -56,32 +35,23 @@ def value_of(
     """
     algorithm, bootstrap = settings.evaluator, stats.bootstrap(choice)
     amount = shrinkage.SLIGHT if settings.shrinkage is None else settings.shrinkage
-    fit, reason = with_ridge(
-        lambda ridge: fit_policy(stats, algorithm, choice, bootstrap, amount, ridge), settings.ridge
-    )
+    fit, reason = with_ridge(stats, partial(fit_policy, stats, algorithm, bootstrap, amount), settings.ridge)
     if fit.status == Status.DIVERGED:
         return Valuation.unknown(stats.shape[1]), fit, reason
     # The interval is that of a fit with next to no shrinkage, so shrinkage cannot bias it.
-    path = shrinkage.Path(fit, algorithm)
+    path = shrinkage.Path(fit)
     plain = path.start()
-    found = assess(plain, settings.seed)
+    found = _assess(plain, settings.seed)
     if (plainer := path.unbiased(plain, found.variance)) is not plain:
-        plain, found = plainer, assess(plainer, settings.seed)
+        plain, found = plainer, _assess(plainer, settings.seed)
     if settings.shrinkage is None:
         fit = path.best(plain, found.variance / folds)
     slight = path[shrinkage.SLIGHT]
     bias = abs(plain.value - slight.value) if plain.shrinkage > slight.shrinkage and not fault(slight) else 0.0
     # Unsupported decisions count as ordinary ones. They may be as far from ordinary as the supported ones are.
-    share = min(found.uncovered, _MOST_UNCOVERED)
+    share = min(float(found.unsupported.sum()), _MOST_UNCOVERED)
     doubt = bias + (share / (1 - share) * abs(stats.task.clipped(plain.value) - logged) if share else 0.0)
-    about = Valuation(
-        plain.value, found.low - doubt, found.high + doubt, found.errors, found.decisions, found.unsupported
-    )
-    return about.moved(fit.value), fit, reason
-
-
-def with_ridge(fit_at: Callable[[float], Fit], ridge: float | None, least: float = 0.0) -> tuple[Fit, str]:
-    return steadied(fit_at, least) if ridge is None else (fit_at(ridge), "The ridge was given.")
+    return replace(found, low=found.low - doubt, high=found.high + doubt).moved(fit.value), fit, reason
 
 
 def on_policy_value(stats: Statistics, settings: Settings) -> float:
@@ -91,6 +61,87 @@ def on_policy_value(stats: Statistics, settings: Settings) -> float:
 
     # Any policy will do, since all actions have the state's value. This one's sums are needed anyway.
     choice = greedy_under(stats, stats.flat) if stats.dataset.policy is None else given
-    bootstrap = stats.bootstrap(choice)
-    fit, _ = steadied(lambda ridge: fit_policy(stats, settings.evaluator, choice, bootstrap, _STATES_ONLY, ridge))
-    return stats.task.clipped(fit.value)
+    fit_at = partial(fit_policy, stats, settings.evaluator, stats.bootstrap(choice), _STATES_ONLY)
+    return stats.task.clipped(with_ridge(stats, fit_at, None)[0].value)
+
+
+def _assess(fit: Fit, seed: int) -> Valuation:
+    """The interval for sampling error alone, from one pass over the fit's rows."""
+    stats, task, value = fit.stats, fit.stats.task, fit.value
+    coverage, totals = Coverage(stats, seed), _Totals(stats.dataset.n_groups)
+    n_starts, known = 0.0, None
+    for batch in stats.batches():
+        states = batch.states
+        if known is not states:
+            known, policy = states, fit.bootstrap.choice(states)
+            q_values, weights = states.features @ fit.weights, states.features @ fit.importance.point
+            values = np.einsum("sa,sa->s", q_values, policy)
+            leverages = np.zeros(q_values.shape)
+            for action, column in enumerate(leverages.T):
+                rows = np.arange(len(column)) if stats.dataset.countable else batch.at[batch.actions == action]
+                for block in blocks(len(rows), states.features):
+                    some = rows_of(states.features, rows[block])
+                    column[rows[block]] = np.minimum(fit.regression.leverage(some, action), 1)
+            if not task.average:
+                n_starts += states.starts.sum()
+                totals.starts += states.starts @ (values - value) ** 2
+        pairs = batch.at.astype(np.intp) * stats.shape[1] + batch.actions
+        errors = batch.rewards + task.discount * batch.going * values.take(batch.to) - q_values.take(pairs)
+        omega = weights.take(pairs)
+        totals.add(batch.group, omega, errors - value * task.average, leverages.take(pairs))
+        coverage.add(states, policy, np.bincount(batch.to, task.discount * batch.going * omega, len(values)))
+    totals.starts /= max(n_starts * (n_starts - 1), 1)
+    low, high, variance, errors = totals.interval(task.spread, seed)
+    if not fit.importance.settled:  # the rows' influence is then unknown
+        low, high = -np.inf, np.inf
+    return Valuation(value, value + low, value + high, errors, *coverage.shares(), variance)
+
+
+class _Totals:
+    def __init__(self, groups: int) -> None:
+        self.rows, self.moves = np.zeros(groups), np.zeros(groups)
+        self.omega, self.delta = np.zeros(3), np.zeros(3)  # sums of the second, third and fourth powers
+        self.skew = self.hidden = self.freedom = 0.0
+        self.starts = 0.0  # the variance that comes from which start states were drawn
+
+    def add(self, group: np.ndarray, omega: Floats, delta: Floats, leverage: Floats) -> None:
+        moves = omega * delta
+        self.rows += np.bincount(group, minlength=len(self.rows))
+        self.moves += np.bincount(group, moves, len(self.rows))
+        self.omega += _powers(omega)
+        self.delta += _powers(delta)
+        self.skew += float((moves * moves) @ moves)
+        self.hidden += float((omega * omega) @ leverage)
+        self.freedom += len(leverage) - leverage.sum()
+
+    def interval(self, spread: float, seed: int) -> tuple[float, float, float, Floats]:
+        """The ends about the value, the variance shown, and resampled errors."""
+        moves, rows = self.moves[self.rows > 0], self.rows.sum()
+        if len(moves) < 2:
+            return -np.inf, np.inf, np.inf, np.zeros(0)
+        noise = (self.delta[0] + spread**2) / (self.freedom + 1)
+        # A fit hides the noise of the rows that it leans on: an action seen once has no error at all.
+        plain = len(moves) * moves.var(ddof=1)
+        seen = plain + noise * self.hidden
+        shown = plain + self.delta[0] / (self.freedom + 1) * self.hidden  # 0 where the log is without noise
+        # A few heavy rows may happen to hold no rare reward. The less they say, the more the whole log's noise counts.
+        doubt = _DOUBT * rows * _ratio(self.delta[2], self.delta[0] ** 2)
+        pooled = _ratio(doubt, doubt + _ratio(self.omega[0] ** 2, self.omega[2]))
+        variance = seen + pooled * max(noise * self.omega[0] - seen, 0.0) + self.starts
+        skew = (1 - pooled) * self.skew + pooled * self.omega[1] * self.delta[1] / rows
+        reach = float(stdtrit(len(moves) - 1, 0.975))
+        half = reach * np.sqrt(variance)
+        shift = np.clip(reach**2 * _ratio(skew, 2 * variance), -half, half)  # Wilson's, for a count of clicks
+        skewed = np.hypot(half, shift)
+        draws = (moves - moves.mean())[np.random.default_rng(seed).integers(len(moves), size=(_REPLICATES, len(moves)))]
+        errors = draws.sum(axis=1) * np.sqrt(_ratio(variance, len(moves) * moves.var()))
+        return float(min(-half, shift - skewed)), float(max(half, shift + skewed)), float(shown), errors
+
+
+def _powers(values: Floats) -> Floats:
+    squares = values * values
+    return np.array([squares.sum(), squares @ values, squares @ squares])
+
+
+def _ratio(above: float, below: float) -> float:
+    return float(above / below) if below > 0 else 0.0

@@ -32,11 +32,11 @@ class Solved:
         return values[np.abs(self.projection[-1] @ vectors) < _RESOLVED]
 
 
-def solve(apply: Map, right: Floats, metric: Map, accuracy: float, rounding: float = 0.0) -> Solved:
-    """The x with `apply(x) = right`. Lengths are `√(xᵀ·metric(x))`, and those below `rounding` count as 0."""
-    goal = max(accuracy * length(right, metric), rounding)
+def solve(apply: Map, right: Floats, metric: Map | None, accuracy: float, rounding: float = 0.0) -> Solved:
+    """The x with `apply(x) = right`. Lengths are `√(xᵀ·metric(x))` or plain, and those below `rounding` count as 0."""
+    whole = size = _length(right, metric)
+    goal = max(accuracy * whole, rounding)
     point, left, first = np.zeros_like(right), right, np.zeros((1, 0))
-    size = length(left, metric)
     for cycle in range(_CYCLES):
         if size <= goal:
             break
@@ -44,23 +44,25 @@ def solve(apply: Map, right: Floats, metric: Map, accuracy: float, rounding: flo
         first = first if cycle else projection
         point = point + move
         left = right - apply(point)
-        before, size = size, length(left, metric)
+        before, size = size, _length(left, metric)
         if not size < 0.9 * before:  # rounding has been reached, or there is no solution
             break
-    return Solved(point, bool(size <= max(1e3 * rounding, 1e-5 * length(right, metric))), first)
+    passable = max(accuracy, min(1e4 * accuracy, 1e-5))  # rounding may cost a fine accuracy four digits
+    return Solved(point, bool(size <= max(1e3 * rounding, passable * whole)), first)
 
 
-def length(vector: Floats, metric: Map) -> float:
-    return float(np.sqrt(max(float(np.vdot(vector, metric(vector))), 0.0)))
+def _length(vector: Floats, metric: Map | None) -> float:
+    return math.sqrt(max(float(np.vdot(vector, vector if metric is None else metric(vector))), 0.0))
 
 
-def _cycle(apply: Map, right: Floats, metric: Map, goal: float) -> tuple[Floats, Floats]:
-    shape, size = right.shape, length(right, metric)
+def _cycle(apply: Map, right: Floats, metric: Map | None, goal: float) -> tuple[Floats, Floats]:
+    shape, size = right.shape, _length(right, metric)
     most = min(right.size, _LONGEST, max(_ENTRIES // right.size, _SHORTEST))
     basis, projection = np.empty((most + 1, right.size)), np.zeros((most + 1, most))
     turned = np.eye(most + 1)  # the rotations so far, which make the projection triangular
     basis[0], steps = right.ravel() / size, 0
-    images = np.empty_like(basis) if right.size <= _REMEMBERED else None
+    images = np.empty_like(basis) if metric and right.size <= _REMEMBERED else None
+    metric = metric or np.asarray
     image = metric(right).ravel() / size
     while steps < most:
         if images is not None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from untriad._base.arrays import Flags, Floats, Matrix
+from untriad._base.arrays import Floats, Matrix
 from untriad._base.memory import require
 from untriad.algorithms import Algorithm, Control
 from untriad.policies.exploration import Exploration, greedy, softmax
@@ -22,10 +22,7 @@ _SMALL = 2**14  # entries up to which a dense product beats the overhead of a sp
 
 @dataclass(frozen=True, eq=False)
 class WeightedTransitions:
-    """n rows with d features, which lead to m next states with A actions each.
-
-    At ridge η, weight j decays by `η·ridge_scales[j] + penalty[j]`.
-    """
+    """n rows with d features, which lead to m next states with A actions each."""
 
     features: Matrix  # n×d
     shares: Floats  # n, with sum 1
@@ -33,10 +30,7 @@ class WeightedTransitions:
     successors: sparse.csr_array  # n×m probabilities, without the discount; what a row lacks of 1 is termination
     next_features: Matrix  # (m·A)×d
     policy: Floats | None  # m×A; None in control
-    mask: Flags | None  # m×A: the actions that control may choose
     discount: float  # 1 for average reward
-    ridge_scales: Floats | None = None  # d, positive
-    penalty: Floats | None = None  # d
     restart: Floats | None = None  # m: where termination leads, if anywhere
     behavior: Callable[[Floats], Floats] | None = None  # the shares at given target weights, if they follow those
     initial_weights: Floats | None = None
@@ -72,8 +66,6 @@ class WeightedTransitions:
             assert self.policy is not None
             return self.policy
         values = (self.next_features @ weights).reshape(-1, self.n_actions)
-        if self.mask is not None:
-            values = np.where(self.mask, values, np.finfo(float).min)
         return softmax(values, algorithm.temperature) if algorithm.soft else greedy(values)
 
     def averaged(self, policy: Floats) -> Matrix:
@@ -148,7 +140,6 @@ def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
         successors=successors,
         next_features=features,
         policy=policy,
-        mask=None,
         discount=1.0 if algorithm.differential else discount_of(problem),
         restart=problem.start if algorithm.differential and episodic else None,
         behavior=behavior if follows else None,

@@ -6,6 +6,7 @@ iterate, and the size of their predictions shows growth.
 
 import math
 
+from untriad._base.returns import return_of
 from untriad.engine.cpu.binding import inline
 from untriad.engine.cpu.lanes import rarely
 from untriad.engine.state import WINDOWS, Run
@@ -14,6 +15,7 @@ _WIDENING = 1.2
 ABSURD = 1e3  # times what the rewards allow: no way back from there is trusted
 _NOISE = 1.25
 _LONGEST_TICK = 1024
+_return_of = inline(return_of)
 
 
 @inline
@@ -53,8 +55,8 @@ def forget(run: Run) -> None:
 @inline
 def reachable(run: Run) -> float:
     """A bound on the predictions of a table, or of an on-policy run, with the same rewards and initial weights."""
-    horizon = 1.0 / (1.0 - run.discount) if run.discount < 1.0 else 2.0 * (1.0 + run.sweeps)
-    return max(_NOISE * run.peak_reward * horizon, run.peak_initial * math.sqrt(run.mean_size))
+    bound = _return_of(_NOISE * run.peak_reward, 1.0 - run.discount, 2.0 * (1.0 + run.sweeps))
+    return max(bound, run.peak_initial * math.sqrt(run.mean_size))
 
 
 @inline
