@@ -1,6 +1,9 @@
+import ast
+import graphlib
 import pkgutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -25,3 +28,24 @@ def test_no_submodule_shadows_a_public_name():
 
 def test_an_unknown_name_is_an_attribute_error():
     assert not hasattr(untriad, "simulat")
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions count, and so do those for type checkers."""
+    root = Path(untriad.__file__).parent
+    files = {
+        ".".join(path.relative_to(root.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in root.rglob("*.py")
+    }
+
+    def imported(path):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (each.name for each in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                names = (f"{node.module}.{each.name}" for each in node.names)
+                yield from (name if name in files else node.module for name in names)
+
+    graph = {name: set(imported(path)) & files.keys() for name, path in files.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == files.keys()

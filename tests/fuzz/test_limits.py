@@ -12,7 +12,7 @@ import untriad
 from untriad import InputError
 from untriad._base import memory
 from untriad.cli import main
-from untriad.problems.linear import _factorise
+from untriad.problems.markov import _factorise
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 

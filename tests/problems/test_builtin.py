@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from untriad.algorithms import TD, DifferentialQEvaluation, DifferentialQLearning, QEvaluation
-from untriad.problems import BUILT_IN, kolter, load_problem, policy_values, true_values, visitation
+from untriad.problems import BUILT_IN, check_learnable, kolter, load_problem, policy_values, true_values, visitation
 
 
 def moments(problem):
@@ -17,7 +17,7 @@ def moments(problem):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_problem_can_be_evaluated(name):
     problem = load_problem(name)
-    problem.check(DifferentialQEvaluation() if problem.discount is None else QEvaluation())
+    check_learnable(problem, DifferentialQEvaluation() if problem.discount is None else QEvaluation())
     assert problem.name == name
     assert visitation(problem).sum() == pytest.approx(1)
 

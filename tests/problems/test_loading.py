@@ -33,7 +33,7 @@ def test_every_source_gives_the_same_problem(tmp_path):
         ("missing.json", "Cannot read missing.json"),
         ("missing.npz", "Cannot read missing.npz"),
         ("problem.csv", "must end in .json or .npz"),
-        ("gym:Nothing-v0", "Cannot make"),
+        ("gym:Nothing-v0", "Unknown environment 'Nothing-v0'"),
         ("gym:CartPole-v1", "no table P"),
         (CONTENT | {"reward": 1}, "Did you mean 'rewards'"),
         ({"rewards": [[0]]}, "needs the key 'transitions'"),

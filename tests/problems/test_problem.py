@@ -6,7 +6,7 @@ from scipy import sparse
 
 from untriad._base.errors import InputError
 from untriad.algorithms import TD, DifferentialQLearning, QEvaluation, QLearning
-from untriad.problems import Problem, random_problem
+from untriad.problems import Problem, check_learnable, random_problem
 
 SWAP = {"transitions": [[[1, 0], [0, 1]], [[0, 1], [1, 0]]], "rewards": [[1, 2], [3, 4]], "discount": 0.5}
 POLICY = [[0.25, 0.75], [1, 0]]
@@ -121,27 +121,27 @@ def test_features_and_weights_fit_the_algorithm(form, features, weights, algorit
 
 def test_check_asks_for_what_the_algorithm_needs():
     problem = Problem(**SWAP | {"discount": None})
-    problem.check(DifferentialQLearning())
+    check_learnable(problem, DifferentialQLearning())
     with pytest.raises(InputError, match="evaluates a policy"):
-        problem.check(QEvaluation())
+        check_learnable(problem, QEvaluation())
     with pytest.raises(InputError, match="no discount"):
-        problem.check(QLearning())
+        check_learnable(problem, QLearning())
     with pytest.raises(InputError, match="no way to end"):
-        problem.replace(discount=1).check(QLearning())
+        check_learnable(problem.replace(discount=1), QLearning())
 
 
 def test_coverage_matters_only_for_td_in_visited_states():
     problem = Problem(**SWAP, behavior=[[1, 0], [1, 0]], policy=[[1, 0], [0, 1]])
-    problem.check(QEvaluation())
-    problem.replace(start=[1, 0]).check(TD())
+    check_learnable(problem, QEvaluation())
+    check_learnable(problem.replace(start=[1, 0]), TD())
     with pytest.raises(InputError, match="state 1, action 1"):
-        problem.check(TD())
+        check_learnable(problem, TD())
 
 
 def test_discount_one_needs_the_policy_to_end_but_control_only_a_way_out():
     problem = Problem(SWAP["transitions"], [[-1, 0], [0, 0]], 1, policy=[[1, 0]] * 2, terminal=[0, 1])
-    problem.check(QLearning())
+    check_learnable(problem, QLearning())
     with pytest.raises(InputError, match="from state 0 the policy never"):
-        problem.check(QEvaluation())
+        check_learnable(problem, QEvaluation())
     with pytest.raises(InputError, match="loop through state 0"):
-        problem.replace(rewards=[[1, 0], [0, 0]]).check(QLearning())
+        check_learnable(problem.replace(rewards=[[1, 0], [0, 0]]), QLearning())

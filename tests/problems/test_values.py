@@ -7,7 +7,7 @@ from scipy import sparse
 
 from untriad._base.errors import InputError
 from untriad.algorithms import QLearning
-from untriad.problems import Problem, optimal_values, policy_values, random_problem, visitation
+from untriad.problems import Problem, check_learnable, optimal_values, policy_values, random_problem, visitation
 
 
 def awkward(seed, discount=0.9):
@@ -83,7 +83,7 @@ def test_discount_one_matches_value_iteration_on_costs(seed):
         assert_allclose(optimal_values(problem).v, v, atol=1e-6)
     else:
         with pytest.raises(InputError, match=f"from state {ends.argmin()} no choice"):
-            problem.check(QLearning())
+            check_learnable(problem, QLearning())
 
 
 def test_a_loop_with_a_reward_is_allowed_if_it_loses_overall():

@@ -8,7 +8,7 @@ from untriad.algorithms import Periodic, Polyak
 from untriad.analysis.forms import form_of
 from untriad.analysis.verdicts import Stability, stability
 from untriad.problems import Problem
-from untriad.problems.representation import under
+from untriad.problems.markov import under
 
 _POWERS = 400  # iterations for a spectral radius
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -61,10 +61,15 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def progress_bar(description: str) -> Iterator[Callable[[float, float], None]]:
-    """A `progress(done, total)` callback that draws on standard error, if that is a terminal."""
+def progress_bar(description: str) -> Iterator[Callable[..., None]]:
+    """A `progress(done, total, note=None)` callback that draws on standard error, if that is a terminal."""
+    columns = (*Progress.get_default_columns(), TextColumn("{task.fields[note]}"))
     with Progress(
-        console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
     ) as bar:
-        task = bar.add_task(Text(plain(description)).markup, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        task = bar.add_task(Text(plain(description)).markup, total=None, note="")
+
+        def show(done: float, total: float, note: str | None = None) -> None:
+            bar.update(task, completed=done, total=total, note=note or bar.tasks[0].fields["note"])
+
+        yield show

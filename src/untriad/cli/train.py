@@ -2,20 +2,16 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import Progress, TextColumn
 
 import untriad
 from untriad._base.status import Status
 from untriad.algorithms import ALGORITHMS
 from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option
-from untriad.cli.output import plain, print_json, print_line, readable
+from untriad.cli.output import plain, print_json, print_line, progress_bar, readable
 
 _CONTROL = "\n".join(("\b", "By default q-learning. One of:", *(n for n, kind in ALGORITHMS.items() if kind.control)))
 _TROUBLE = {
@@ -81,7 +77,7 @@ def train(
         canvas.check_format(plot)
     check_files(out=out, checkpoint=checkpoint, record=record, plot=plot)
     try:
-        with _progress_bar("reward per step" if average_reward else "return") as progress:
+        with progress_bar("Training") as show:
             model = untriad.train(
                 environment,
                 steps=steps,
@@ -96,7 +92,7 @@ def train(
                 checkpoint=checkpoint,
                 resume=resume,
                 record=record,
-                progress=progress,
+                progress=lambda done, total, recent: show(done, total, _note(done < total, recent, average_reward)),
             )
     except KeyboardInterrupt:
         if (kept := checkpoint or (out and checkpoint_for(out))) and kept.exists():
@@ -139,17 +135,7 @@ def _summary(info: dict[str, Any], which: str) -> None:
     print_line()
 
 
-@contextmanager
-def _progress_bar(measure: str) -> Iterator[Callable[[int, int, float], None]]:
-    columns = (*Progress.get_default_columns(), TextColumn("{task.fields[recent]}"))
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
-    ) as bar:
-        task = bar.add_task("Training", total=None, recent="")
-
-        def show(done: int, total: int, recent: float) -> None:
-            bar.update(task, completed=done, total=total, description="Training" if done < total else "Testing")
-            if not math.isnan(recent):
-                bar.update(task, recent=f"recent {measure} {readable(recent)}")
-
-        yield show
+def _note(training: bool, recent: float, average: bool) -> str | None:
+    if not training:
+        return "testing the policy"
+    return None if math.isnan(recent) else f"recent {'reward per step' if average else 'return'} {readable(recent)}"

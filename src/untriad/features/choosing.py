@@ -12,12 +12,10 @@ import numpy as np
 from untriad._base.arrays import Floats
 from untriad._base.distinct import distinct_rows
 from untriad._base.errors import InputError, unknown, whole
-from untriad.features.base import FeatureMap, checked_states
+from untriad.features.bases import RBF, Fourier, Linear
 from untriad.features.custom import Custom
-from untriad.features.linear import Linear
-from untriad.features.scaling import fit_box
+from untriad.features.maps import FeatureMap, checked_states, fit_box
 from untriad.features.schema import Schema
-from untriad.features.smooth import RBF, Fourier
 from untriad.features.tabular import Tabular
 from untriad.features.tiles import MAX_TILINGS, Tiles
 

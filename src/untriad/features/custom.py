@@ -9,7 +9,7 @@ from scipy import sparse
 
 from untriad._base.arrays import Floats, Matrix
 from untriad._base.errors import InputError, optional, whole
-from untriad.features.base import MAX_FEATURES, FeatureMap, beside_ones, checked, checked_states
+from untriad.features.maps import MAX_FEATURES, FeatureMap, beside_ones, checked, checked_states
 from untriad.features.schema import Schema
 
 _PROBES = 8

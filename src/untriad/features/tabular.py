@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from untriad._base.arrays import Floats, Matrix
 from untriad._base.distinct import RowIndex, distinct_rows
 from untriad._base.errors import InputError
-from untriad.features.base import FeatureMap, checked, checked_states, one_hot
+from untriad.features.maps import FeatureMap, checked, checked_states, one_hot
 from untriad.features.schema import Schema
 
 _MAX_ENTRIES = 2**27

@@ -16,8 +16,7 @@ from untriad._base.compiling import compiled
 from untriad._base.errors import InputError, whole
 from untriad._base.interrupts import no_lost_interrupts
 from untriad._base.memory import require
-from untriad.features.base import MAX_FEATURES, FeatureMap, checked
-from untriad.features.scaling import checked_box, fit_box, widths
+from untriad.features.maps import MAX_FEATURES, FeatureMap, checked, checked_box, fit_box, widths
 from untriad.features.schema import Schema
 
 MAX_TILINGS = 4096

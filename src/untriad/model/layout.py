@@ -65,6 +65,5 @@ class Layout:
             if batch and any(isinstance(part, tuple) for part in parts):
                 return None
         flat = [array.reshape(*batch, math.prod(array.shape[len(batch) :])) for array in arrays]
-        return np.concatenate(flat, axis=-1), given.get(MASK_KEY) if self.masked and isinstance(
-            given, Mapping
-        ) else None
+        mask = given.get(MASK_KEY) if self.masked and isinstance(given, Mapping) else None
+        return np.concatenate(flat, axis=-1), mask

@@ -13,8 +13,8 @@ from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad._base.memory import require
 from untriad.features import Column, FeatureMap, Schema, Tabular, Tiles
-from untriad.features.base import checked
 from untriad.features.labels import label_array, label_at, plain_labels
+from untriad.features.maps import checked
 from untriad.model import storage
 from untriad.model.layout import Layout
 
@@ -67,7 +67,7 @@ class Model:
             raise InputError("The layout of the observations does not match the state's columns.")
         if self.action_table is not None and self.action_table.shape[:1] != (len(self.actions),):
             raise InputError("The array 'action_table' must have a row for each action.")
-        self.info = json.loads(storage.to_json(self.info), parse_constant=lambda _: None)
+        self.info = json.loads(storage.to_json(self.info))
         self._labels = label_array(self.actions)
 
     @property

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from untriad._base.archives import MAX_UNPACKED_BYTES
 from untriad._base.errors import InputError
 from untriad._base.files import replacing
+from untriad._base.strict_json import strict
 from untriad.features import MAPS, Column, Custom, Schema
 from untriad.features.labels import Label
 from untriad.model.layout import Layout, Leaf
@@ -23,8 +24,8 @@ Arrays = dict[str, NDArray[Any]]
 
 def to_json(value: Any) -> str:
     try:
-        return json.dumps(value, default=lambda array: array.tolist())
-    except (AttributeError, TypeError, ValueError, RecursionError) as error:
+        return json.dumps(strict(value))
+    except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"A model's info must hold only text, numbers, lists and dicts ({error}).") from None
 
 

@@ -4,7 +4,7 @@ import math
 import os
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,14 +13,13 @@ from matplotlib.ticker import PercentFormatter
 
 from untriad.plots.canvas import new_figure, printable, save
 
-if TYPE_CHECKING:
-    from untriad.offline.result import Estimate
+Estimate = Any  # that of `offline`, which draws itself through this file
 
 _POLICY, _TROUBLE, _LOGGED = "#0072b2", "#d55e00", "#888888"
 _MOST_ACTIONS = 12
 
 
-def plot_estimate(estimate: "Estimate", path: str | os.PathLike[str] | None = None) -> Figure:
+def plot_estimate(estimate: Estimate, path: str | os.PathLike[str] | None = None) -> Figure:
     """The title holds the gravest caution, so that the figure cannot be passed on without it."""
     figure = new_figure(9.5, 4.4)
     left, right = figure.subplots(1, 2)
@@ -35,7 +34,7 @@ def plot_estimate(estimate: "Estimate", path: str | os.PathLike[str] | None = No
     return figure
 
 
-def _value(ax: Axes, estimate: "Estimate") -> None:
+def _value(ax: Axes, estimate: Estimate) -> None:
     low, high = estimate.interval
     replicates = estimate.replicates[np.isfinite(estimate.replicates)]
     if replicates.size and np.ptp(replicates) > 1e-9 * np.abs(replicates).max():
@@ -53,11 +52,11 @@ def _value(ax: Axes, estimate: "Estimate") -> None:
     ax.legend(loc="upper center", ncols=2, fontsize="small", framealpha=1, edgecolor="none")
 
 
-def _unit(estimate: "Estimate") -> str:
+def _unit(estimate: Estimate) -> str:
     return "reward per step" if estimate.discount is None else f"return at discount {estimate.discount:.10g}"
 
 
-def _coverage(ax: Axes, estimate: "Estimate") -> None:
+def _coverage(ax: Axes, estimate: Estimate) -> None:
     shares = np.nan_to_num([(each.logged, each.policy, each.uncovered) for each in estimate.actions])
     kept = np.sort(np.argsort(-shares.sum(axis=1), kind="stable")[:_MOST_ACTIONS])
     (logged, policy, uncovered), places = shares[kept].T, np.arange(len(kept))

@@ -108,7 +108,9 @@ class Policy:
 
         def chances(state: Floats, mask: Flags | None) -> Floats:
             row = weights(state[None], None if mask is None else mask[None])[0]
-            row = row / (row.sum() or 1.0)
+            if (total := row.sum()) == 1 and mask is None:
+                return row
+            row = row / (total or 1.0)
             row = row if mask is None else row * mask
             if not (total := row.sum()):
                 raise self._forbidden(state)

@@ -3,11 +3,10 @@
 from untriad.problems.builtin import BUILT_IN, kolter
 from untriad.problems.chains import visitation
 from untriad.problems.generators import hostile_problem, random_problem
-from untriad.problems.limits import LIMITS
-from untriad.problems.loading import ProblemSource, load_problem
+from untriad.problems.loading import ProblemSource, from_gymnasium, load_problem
 from untriad.problems.problem import Problem
-from untriad.problems.toy_text import from_gymnasium
-from untriad.problems.values import Values, discount_of, optimal_values, policy_values, true_values
+from untriad.problems.validation import LIMITS
+from untriad.problems.values import Values, check_learnable, discount_of, optimal_values, policy_values, true_values
 
 __all__ = [
     "BUILT_IN",
@@ -15,6 +14,7 @@ __all__ = [
     "Problem",
     "ProblemSource",
     "Values",
+    "check_learnable",
     "discount_of",
     "from_gymnasium",
     "hostile_problem",

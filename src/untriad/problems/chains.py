@@ -5,11 +5,9 @@ from scipy import sparse
 
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
-from untriad.problems.graphs import closed_classes
-from untriad.problems.linear import Solver
+from untriad.problems.markov import Solver, closed_classes, identity, under
 from untriad.problems.problem import Problem
-from untriad.problems.representation import identity, under
-from untriad.problems.tables import freeze, policy_table
+from untriad.problems.validation import freeze, policy_table
 
 
 def returns(problem: Problem, policy: Floats, discount: float, solve: Solver) -> Floats:
@@ -18,11 +16,11 @@ def returns(problem: Problem, policy: Floats, discount: float, solve: Solver) ->
     moving = ~problem.terminal
     if discount == 1:
         moving = ~closed_classes(chain)[1]
-        paid = ~moving & (rewards != 0)
-        if paid.any() and (paid := paid & problem.visitable(problem.behavior + policy)).any():
+        endless = ~moving & (rewards != 0)
+        if endless.any() and (endless := endless & problem.visitable(problem.behavior + policy)).any():
             raise InputError(
-                f"The discount is 1, but a policy can loop through state {paid.argmax()} and collect rewards for ever "
-                "without ending, so its value is not finite. Lower the discount, or use average reward."
+                f"The discount is 1, but a policy can loop through state {endless.argmax()} and collect rewards "
+                "for ever without ending, so its value is not finite. Lower the discount, or use average reward."
             )
     values = np.zeros(problem.n_states)
     if moving.any():

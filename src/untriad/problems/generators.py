@@ -5,8 +5,8 @@ from scipy import sparse
 
 from untriad._base.arrays import Floats, Matrix
 from untriad._base.errors import InputError, whole
-from untriad.problems.limits import check_memory, check_size, within
 from untriad.problems.problem import Problem
+from untriad.problems.validation import check_memory, check_size, within
 
 
 def random_problem(

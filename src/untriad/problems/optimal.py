@@ -1,6 +1,6 @@
 """Finding an optimal policy: discounted, at discount 1, and for average reward.
 
-`choice` holds an action for each state.
+`choice` holds an action for each state. A sweep is `v ← r + γPv`, and sweeps give their last two v.
 """
 
 from collections.abc import Callable
@@ -10,18 +10,20 @@ import numpy as np
 from scipy import sparse
 
 from untriad._base.arrays import Floats, Indices, Matrix
+from untriad._base.compiling import compiled
+from untriad._base.interrupts import no_lost_interrupts
 from untriad.problems.chains import LongRun, returns
-from untriad.problems.graphs import distances, sustainable
-from untriad.problems.linear import Solver
+from untriad.problems.markov import Solver, distances, sustainable, under
 from untriad.problems.problem import Problem
-from untriad.problems.representation import under
-from untriad.problems.sweeps import sweep
 
 TIE = 1e-12  # relative differences below this are rounding; it must exceed the solver's residual
 ACCURACY = 1e-10  # the relative error bound at which a search may stop
 ROUNDS = 200  # of modified policy iteration, before exact evaluation takes over
 SWEEPS = (4, 12)  # in a round, between tests of whether it has gone far enough
 TINY = 2**14  # entries up to which a dense product costs less than the call of a sparse one
+
+Chain = tuple[Indices, Indices, Indices, Floats]  # where each row starts and ends; the columns and probabilities
+Sweeps = tuple[Floats, Floats]
 
 
 def one_hot(choice: Indices, actions: int) -> Floats:
@@ -96,20 +98,19 @@ def best_average(problem: Problem) -> Indices:
 
 
 def _evaluator(
-    transitions: Matrix, rows: Indices, discount: float, paid: Floats
+    transitions: Matrix, rows: Indices, discount: float, rewards: Floats
 ) -> Callable[[Floats, float], tuple[Floats, float]]:
-    """From values and a goal to values nearer to v = paid + γ·transitions[rows]·v, and the spread of their change."""
+    """From values and a goal to values nearer to v = r + γ·transitions[rows]·v, and the spread of their change."""
     if isinstance(transitions, np.ndarray):
-        return partial(_repeat, partial(_dense_sweeps, transitions[rows], discount, paid))
+        return partial(_repeat, partial(_dense_sweeps, transitions[rows], discount, rewards))
     starts, ends = transitions.indptr[rows], transitions.indptr[rows + 1]
     if (ends - starts).max() == 1:
-        return lambda values, goal: (_double(transitions.indices[starts].astype(np.intp), discount, paid), 0.0)
-    return partial(_repeat, partial(sweep, transitions, starts, ends, discount, paid))
+        return lambda values, goal: (_double(transitions.indices[starts].astype(np.intp), discount, rewards), 0.0)
+    chain = starts, ends, transitions.indices, transitions.data
+    return partial(_repeat, partial(_sparse_sweeps, chain, discount, rewards))
 
 
-def _repeat(
-    sweeps: Callable[[Floats, int], tuple[Floats, Floats]], values: Floats, goal: float
-) -> tuple[Floats, float]:
+def _repeat(sweeps: Callable[[Floats, int], Sweeps], values: Floats, goal: float) -> tuple[Floats, float]:
     for count in SWEEPS:
         earlier, values = sweeps(values, count)
         change = values - earlier
@@ -118,17 +119,18 @@ def _repeat(
     return values, spread
 
 
-def _dense_sweeps(chain: Floats, discount: float, paid: Floats, values: Floats, count: int) -> tuple[Floats, Floats]:
+def _dense_sweeps(chain: Floats, discount: float, rewards: Floats, values: Floats, count: int) -> Sweeps:
     for _ in range(count):
-        earlier, values = values, paid + chain @ (discount * values)
+        earlier, values = values, rewards + chain @ (discount * values)
     return earlier, values
 
 
-def _double(following: Indices, discount: float, paid: Floats) -> Floats:
+def _double(following: Indices, discount: float, rewards: Floats) -> Floats:
     """A deterministic chain never mixes, but squaring it is cheap and doubles the steps that are summed."""
     while discount > 1e-17:
-        paid, following, discount = paid + discount * paid[following], following[following], discount * discount
-    return paid
+        rewards = rewards + discount * rewards[following]
+        following, discount = following[following], discount * discount
+    return rewards
 
 
 def _policy_iteration(problem: Problem, choice: Indices, discount: float) -> tuple[Floats, Indices]:
@@ -173,3 +175,22 @@ def _fastest(matrix: sparse.csr_array) -> Matrix:
     if matrix.nnz == entries:
         return matrix.data.reshape(matrix.shape)
     return matrix.toarray() if entries <= TINY else matrix
+
+
+def _sparse_sweeps(chain: Chain, discount: float, rewards: Floats, values: Floats, count: int) -> Sweeps:
+    """Compiled, since at a thousand states SciPy's calls outlast its arithmetic."""
+    with no_lost_interrupts():
+        return compiled(_sweep)(chain, discount, rewards, values.copy(), count)
+
+
+def _sweep(chain: Chain, discount: float, rewards: Floats, values: Floats, count: int) -> Sweeps:
+    (starts, ends, columns, chances), earlier = chain, np.empty(len(values))
+    for _ in range(count):
+        earlier, values = values, earlier
+        for state in range(len(values)):
+            total = 0.0
+            # Unsigned indices spare the test for negative ones.
+            for entry in range(np.uint64(starts[state]), np.uint64(ends[state])):
+                total += chances[entry] * earlier[np.uint64(columns[entry])]
+            values[state] = rewards[state] + discount * total
+    return earlier, values

@@ -11,9 +11,8 @@ from scipy import sparse
 from untriad._base.arrays import Flags, Floats, Matrix
 from untriad._base.errors import InputError, number, unknown
 from untriad.algorithms import Algorithm
-from untriad.problems import dynamics, representation, tables
-from untriad.problems.graphs import reachable
-from untriad.problems.representation import under
+from untriad.problems import arguments, validation
+from untriad.problems.markov import identity, reachable, under
 
 T = TypeVar("T")
 
@@ -58,15 +57,15 @@ class Problem:
     ) -> None:
         if not isinstance(name, str):
             raise InputError(f"name must be text, not {name!r}.")
-        transitions = tables.numbers("transitions", transitions)
-        states, actions = dynamics.read_size(transitions)
-        terminal = dynamics.read_terminal(terminal, states)
+        transitions = validation.numbers("transitions", transitions)
+        states, actions = arguments.read_size(transitions)
+        terminal = arguments.read_terminal(terminal, states)
         if features is not None:
-            features = representation.read_features(features, states, actions)
+            features = arguments.read_features(features, states, actions)
         if initial_weights is not None:
-            initial_weights = representation.read_weights(initial_weights, features, states, actions)
-        transitions = dynamics.read_transitions(transitions, terminal, actions)
-        rewards, outcome_rewards = dynamics.read_rewards(rewards, transitions, terminal)
+            initial_weights = arguments.read_weights(initial_weights, features, states, actions)
+        transitions = arguments.read_transitions(transitions, terminal, actions)
+        rewards, outcome_rewards = arguments.read_rewards(rewards, transitions, terminal)
         if behavior is None:
             behavior = np.full((states, actions), 1 / actions)
         uniform_start = ~terminal / np.count_nonzero(~terminal)
@@ -78,11 +77,11 @@ class Problem:
                 "discount": None if discount is None else number("discount", discount, high=1),
                 "rewards": rewards,
                 "outcome_rewards": outcome_rewards,
-                "behavior": tables.policy_table("behavior", behavior, terminal, actions),
-                "policy": None if policy is None else tables.policy_table("policy", policy, terminal, actions),
-                "start": uniform_start if start is None else tables.state_distribution("start", start, terminal),
+                "behavior": validation.policy_table("behavior", behavior, terminal, actions),
+                "policy": None if policy is None else validation.policy_table("policy", policy, terminal, actions),
+                "start": uniform_start if start is None else validation.state_distribution("start", start, terminal),
                 "terminal": terminal,
-                "sampling": None if sampling is None else tables.state_distribution("sampling", sampling, terminal),
+                "sampling": None if sampling is None else validation.state_distribution("sampling", sampling, terminal),
                 "initial_weights": initial_weights,
                 "_transitions": transitions,
                 "_features": features,
@@ -95,7 +94,7 @@ class Problem:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for value in state.values():
-            tables.freeze(value)
+            validation.freeze(value)
         vars(self).update(state, _cache={})
 
     def __setattr__(self, key: str, value: object) -> None:
@@ -122,7 +121,7 @@ class Problem:
         """The result of `compute`, which runs once for this problem and `key`."""
         if key not in self._cache:
             result = compute()
-            tables.freeze(result)
+            validation.freeze(result)
             self._cache[key] = result
         return self._cache[key]
 
@@ -133,7 +132,7 @@ class Problem:
         if self._default_start:
             given["start"] = None
         matrix = self._transitions
-        if "rewards" not in changes and (self.outcome_rewards != tables.per_entry(matrix, self.rewards)).any():
+        if "rewards" not in changes and (self.outcome_rewards != validation.per_entry(matrix, self.rewards)).any():
             if "transitions" in changes:
                 raise InputError("These rewards depend on the next state, so give rewards with the new transitions.")
             given["rewards"] = sparse.csr_array((self.outcome_rewards, matrix.indices, matrix.indptr), matrix.shape)
@@ -145,13 +144,13 @@ class Problem:
 
         def build() -> Matrix:
             if self._features is None:
-                return representation.identity(rows)
+                return identity(rows)
             if self._features.shape[0] == rows:
                 return self._features
             if not algorithm.state_values:
-                return representation.blocks(self._features, self.n_actions)
+                return arguments.blocks(self._features, self.n_actions)
             mixed = under(self.policy_for(algorithm), self._features)
-            return tables.narrowed(mixed) if sparse.issparse(mixed) else mixed
+            return validation.narrowed(mixed) if sparse.issparse(mixed) else mixed
 
         return _view(self.cached(("features", rows), build))
 
@@ -175,13 +174,6 @@ class Problem:
         """The states that can be reached from `start` or `sampling` by the pairs whose weight in `taken` is not 0."""
         sources = self.start > 0 if self.sampling is None else self.start + self.sampling > 0
         return reachable(under(taken, self._transitions), sources)
-
-    def check(self, algorithm: Algorithm) -> None:
-        """Raise InputError if `algorithm` has nothing that it could learn on this problem."""
-        # Imported here because the checks solve problems, and the solvers import this module.
-        from untriad.problems.checks import check
-
-        check(self, algorithm)
 
 
 KEYS = tuple(inspect.signature(Problem).parameters)

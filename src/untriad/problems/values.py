@@ -1,4 +1,4 @@
-"""Exact values: the truth that learned values are measured against."""
+"""Exact values: the truth that learned values are measured against, and whether there is one."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,10 @@ from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm
 from untriad.problems.chains import LongRun, returns
-from untriad.problems.graphs import reachable
-from untriad.problems.linear import Solver
+from untriad.problems.markov import Solver, reachable, under
 from untriad.problems.optimal import backup, best_average, best_discounted, best_total, one_hot
 from untriad.problems.problem import Problem
-from untriad.problems.representation import under
-from untriad.problems.tables import freeze, policy_table
+from untriad.problems.validation import PAIR, freeze, place, policy_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,3 +96,26 @@ def _values(problem: Problem, q: Floats, policy: Floats, rate: float | None = No
     q[problem.terminal] = 0
     v = np.einsum("sa,sa->s", policy, q)
     return Values(q, v, float(problem.start @ v) if rate is None else rate, policy)
+
+
+def check_learnable(problem: Problem, algorithm: Algorithm) -> None:
+    """Raise InputError if `algorithm` has nothing that it could learn on this problem."""
+    policy = None if algorithm.control else problem.policy_for(algorithm)
+    if policy is not None and algorithm.state_values:
+        _check_coverage(problem, policy, algorithm.name)
+    if not algorithm.differential and discount_of(problem) == 1:
+        if algorithm.control:
+            optimal_values(problem)  # only solving tells whether some loop gains without bound
+        else:
+            problem.cached("ends", lambda: check_ending(problem, policy))
+
+
+def _check_coverage(problem: Problem, policy: Floats, name: str) -> None:
+    missed = (policy > 0) & (problem.behavior == 0) & ~problem.terminal[:, None]
+    if missed.any():
+        missed &= (problem.visitable(problem.behavior) if problem.sampling is None else problem.sampling > 0)[:, None]
+    if missed.any():
+        raise InputError(
+            f"The behavior never covers the policy at {place(PAIR, missed.shape, missed.argmax())}: the policy takes "
+            f"that action and the behavior does not, so {name} has no importance ratio for it."
+        )

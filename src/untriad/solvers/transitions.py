@@ -12,8 +12,8 @@ from untriad._base.arrays import Floats, Matrix
 from untriad._base.memory import require
 from untriad.algorithms import Algorithm, Control
 from untriad.policies.exploration import Exploration, greedy, softmax
-from untriad.problems import Problem, discount_of, visitation
-from untriad.problems.representation import under
+from untriad.problems import Problem, check_learnable, discount_of, visitation
+from untriad.problems.markov import under
 
 T = TypeVar("T")
 
@@ -106,7 +106,7 @@ class WeightedTransitions:
 
 def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
     """The problem as `algorithm` meets it in the long run. It has a row for each row of the feature matrix."""
-    problem.check(algorithm)
+    check_learnable(problem, algorithm)
     features = compact(problem.feature_matrix(algorithm))
     successors, rewards, visits = problem.transitions, problem.rewards.ravel(), visitation(problem)
     policy = None if algorithm.control else problem.policy_for(algorithm)

@@ -22,8 +22,8 @@ from untriad.experiments.simulation.results import Run
 from untriad.experiments.simulation.sampling import build_chain
 from untriad.experiments.simulation.scales import analysed_scales, has_automatic, plain_scales
 from untriad.online.learner.learner import BYTES_PER_WEIGHT
-from untriad.problems import Problem, discount_of, true_values, visitation
-from untriad.problems.representation import under
+from untriad.problems import Problem, check_learnable, discount_of, true_values, visitation
+from untriad.problems.markov import under
 
 _SLICE = 2**26  # of `step_cost`, for one call of the kernel: about a twentieth of a second
 _BUFFER = 2**20  # floats of recorded weights or predictions that are held at a time
@@ -43,7 +43,7 @@ class Finished(NamedTuple):
 
 class Experiment:
     def __init__(self, problem: Problem, algorithm: Algorithm) -> None:
-        problem.check(algorithm)
+        check_learnable(problem, algorithm)
         self.problem, self.algorithm = problem, algorithm
         self.discount = 1.0 if algorithm.differential else discount_of(problem)
         self.features = problem.feature_matrix(algorithm)

@@ -22,9 +22,8 @@ from untriad.logs import Log, read_log
 from untriad.logs.tables import connect, flat_arrays, literal
 from untriad.logs.writing import copy_to, format_of
 from untriad.problems import Problem, load_problem
-from untriad.problems.graphs import reachable
-from untriad.problems.representation import under
-from untriad.problems.tables import dense_table
+from untriad.problems.markov import reachable, under
+from untriad.problems.validation import dense_table
 
 MAX_CELLS = 500_000_000
 _BLOCK_CELLS = 2**22

@@ -15,9 +15,9 @@ from untriad.online.learner.saving import saved as checked_saved
 from untriad.online.training.actors import UNLIMITED, Following, Greedy, Guided, mean_return, reward_rate
 from untriad.online.training.agent import Agent
 from untriad.online.training.checkpoints import START_OVER
-from untriad.online.training.recording import Recorder
-from untriad.online.training.result import Curve, TrainedModel
+from untriad.online.training.recorder import Recorder
 from untriad.online.training.stepping import Actor, Step, Stepper
+from untriad.online.training.trained import Curve, TrainedModel
 from untriad.policies.policy import Weights
 from untriad.policies.reader import read_policy
 
@@ -32,6 +32,7 @@ _RESETS, _ACTIONS, _JUDGING = range(3)
 @dataclass(frozen=True)
 class Plan:
     name: str
+    time_limit: int | None
     steps: int
     seed: int
     algorithm: Algorithm
@@ -40,7 +41,6 @@ class Plan:
     initial_weights: Any
     policy: Weights | None
     behavior: Weights | None
-    time_limit: int | None
 
 
 class Run:

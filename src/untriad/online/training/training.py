@@ -9,14 +9,15 @@ from untriad._base.errors import InputError, number, whole
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm, make_algorithm
 from untriad.algorithms.schedules import AUTO
-from untriad.environments import as_environment
+from untriad.environments import as_environment, name_of, opened, problem_of, time_limit
 from untriad.online.training.checkpoints import Checkpoints, deferred_interrupt, file_digest
-from untriad.online.training.opening import name_of, opened, problem_of, time_limit
-from untriad.online.training.recording import Recorder
-from untriad.online.training.result import TrainedModel
+from untriad.online.training.recorder import Recorder
 from untriad.online.training.run import Plan, Run
-from untriad.online.training.stepping import Stepper, stepper_for
+from untriad.online.training.stepping import stepper_for
+from untriad.online.training.trained import TrainedModel
+from untriad.policies.policy import Domain
 from untriad.policies.reader import read_policy
+from untriad.problems import Problem
 
 DISCOUNT = 0.99
 
@@ -57,7 +58,11 @@ def train(
         raise InputError("To resume, give the out or the checkpoint of the run.")
     with opened(env) as made:
         stepper, problem = stepper_for(made), problem_of(made)
-        plan = _plan(made, stepper, steps, seed, chosen, discount, features, policy, behavior)
+        if discount is None and not chosen.differential:
+            discount = DISCOUNT if problem is None or problem.discount is None else problem.discount
+        discount = None if discount is None else number("discount", discount, 0, 1)
+        filled = *_features(features, problem, chosen), *_policies(policy, behavior, problem, chosen, stepper.domain)
+        plan = Plan(name_of(made), time_limit(made), steps, seed, chosen, discount, *filled)
         checkpoints = saved = None
         if kept is not None:
             settings = {"environment": plan.name, "options": made.spec and made.spec.kwargs, "problem": problem}
@@ -121,34 +126,21 @@ def _algorithm(given: Algorithm | str | None, discount: Any, average_reward: boo
     return algorithm
 
 
-def _plan(
-    env: Any,
-    stepper: Stepper,
-    steps: int,
-    seed: int,
-    algorithm: Algorithm,
-    discount: float | None,
-    features: Any,
-    policy: Any,
-    behavior: Any,
-) -> Plan:
-    """Fill in what was not given: from a finite problem, its discount, its features and its two policies."""
-    initial_weights = None
-    if problem := problem_of(env):
-        discount = problem.discount if discount is None else discount
-        if isinstance(features, str) and features == AUTO and not problem.tabular:
-            features, initial_weights = problem.feature_matrix(algorithm), problem.initial(algorithm)
-        if policy is None and not algorithm.control:
-            policy, behavior = problem.policy_for(algorithm), problem.behavior if behavior is None else behavior
+def _features(features: Any, problem: Problem | None, algorithm: Algorithm) -> tuple[Any, Any]:
+    """The features and initial weights: a finite problem's own, unless others are asked for."""
+    if problem and not problem.tabular and isinstance(features, str) and features == AUTO:
+        return problem.feature_matrix(algorithm), problem.initial(algorithm)
+    return features, None
+
+
+def _policies(policy: Any, behavior: Any, problem: Problem | None, algorithm: Algorithm, domain: Domain) -> list[Any]:
+    """Both, read. An algorithm that evaluates and is given no policy takes a finite problem's two."""
     if policy is None and not algorithm.control:
-        raise InputError(f"{algorithm.name} values a given policy. Give one, or use q-learning.")
-    discount = None if algorithm.differential else number("discount", DISCOUNT if discount is None else discount, 0, 1)
-    policy, behavior = (
-        None if given is None else read_policy(given, stepper.domain, role).stepwise()
-        for role, given in (("policy", policy), ("behavior", behavior))
-    )
-    name, limit = name_of(env), time_limit(env)
-    return Plan(name, steps, seed, algorithm, discount, features, initial_weights, policy, behavior, limit)
+        if problem is None:
+            raise InputError(f"{algorithm.name} values a given policy. Give one, or use q-learning.")
+        policy, behavior = problem.policy_for(algorithm), problem.behavior if behavior is None else behavior
+    given = {"policy": policy, "behavior": behavior}
+    return [None if each is None else read_policy(each, domain, role).stepwise() for role, each in given.items()]
 
 
 def _complete(run: Run, checkpoints: Checkpoints | None, progress: Callable[[int, int, float], None] | None) -> None:

@@ -1,17 +1,26 @@
-"""A finite problem, one step at a time."""
+"""Gymnasium environments: those of finite problems, and the one that a name or an object stands for.
 
+Importing this registers the built-in problems, as `untriad/NAME-v0`.
+"""
+
+import os
 from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Discrete
+from gymnasium.vector import VectorEnv
 
 from untriad._base.arrays import Matrix
 from untriad._base.errors import InputError
 from untriad.algorithms import QLearning
-from untriad.problems import ProblemSource, load_problem
+from untriad.problems import BUILT_IN, Problem, ProblemSource, load_problem
+from untriad.problems.loading import make_environment
 
 
 class FiniteEnvironment(gymnasium.Env[Any, Any]):
@@ -82,3 +91,56 @@ def as_environment(problem: ProblemSource) -> FiniteEnvironment:
     env = FiniteEnvironment(problem)
     env.spec = EnvSpec("untriad/problem-v0", "untriad.environments:FiniteEnvironment", kwargs={"problem": env.problem})
     return env
+
+
+@contextmanager
+def opened(source: Any) -> Iterator[Any]:
+    """The environment. One that is made here is closed afterwards, and the user's own is left open."""
+    if isinstance(source, gymnasium.Env | VectorEnv):
+        yield source
+    else:
+        with closing(_make(source)) as env:
+            yield env
+
+
+def _make(source: Any) -> gymnasium.Env[Any, Any]:
+    if isinstance(source, Problem | Mapping | os.PathLike):
+        return as_environment(source)
+    if not isinstance(source, str):
+        raise InputError(f"Give an id, a Gymnasium environment or a finite problem, not {source!r:.100}.")
+    if source in BUILT_IN or Path(source).suffix.lower() in (".json", ".npz"):
+        return as_environment(source)
+    # Gymnasium's checker only warns of what `train` refuses.
+    return make_environment(source.removeprefix("gym:"), disable_env_checker=True)
+
+
+def problem_of(env: Any) -> Problem | None:
+    """The finite problem behind `env`, unless a wrapper has changed its observations or actions."""
+    inner, prefix = env.unwrapped, "single_" * isinstance(env, VectorEnv)
+    inner = inner.envs[0].unwrapped if prefix and hasattr(inner, "envs") else inner
+    names = ("observation_space", "action_space")
+    if isinstance(inner, FiniteEnvironment) and all(getattr(env, prefix + n) == getattr(inner, n) for n in names):
+        return inner.problem
+    return None
+
+
+def name_of(env: Any) -> str:
+    if problem := problem_of(env):
+        return problem.name
+    return env.spec.id if env.spec else type(env.unwrapped).__name__
+
+
+def time_limit(env: Any) -> int | None:
+    """The most steps in an episode, if the environment says."""
+    while env is not None:
+        for limit in (vars(env).get("_max_episode_steps"), vars(env).get("max_episode_steps")):
+            if isinstance(limit, int):
+                return limit
+        if env.spec and env.spec.max_episode_steps:
+            return env.spec.max_episode_steps
+        env = vars(env).get("env") or next(iter(vars(env).get("envs", ())), None)
+    return None
+
+
+for _name in BUILT_IN:
+    gymnasium.register(f"untriad/{_name}-v0", "untriad.environments:FiniteEnvironment", kwargs={"problem": _name})

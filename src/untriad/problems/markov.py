@@ -1,18 +1,67 @@
-"""Solving the linear equations of a Markov chain to rounding error, at any size."""
+"""Markov chains as square sparse matrices without stored zeros: which states lead to which, and exact linear solves."""
+
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import bicgstab, lgmres, splu
 
-from untriad._base.arrays import Floats
+from untriad._base.arrays import Flags, Floats, Indices
 from untriad._base.errors import InputError
 from untriad._base.memory import require
+from untriad.problems.validation import narrowed, per_entry
 
 RESIDUAL = 1e-13  # relative to the largest entry of the solution or the right side
 SMALL = 200  # up to this size a dense factorisation costs less than the calls of an iteration
 DENSE_SHARE = 0.03  # above this share of entries, a sparse factorisation fills in anyway
 NARROW = 1000  # the mean bandwidth up to which a sparse factorisation is sure to be affordable
+
+
+def distances(chain: sparse.csr_array, sources: Flags) -> Floats:
+    """The fewest steps from any of `sources` to each state; infinite where there is no path."""
+    if not sources.any():
+        return np.full(len(sources), np.inf)
+    return csgraph.dijkstra(chain, indices=np.flatnonzero(sources), unweighted=True, min_only=True)
+
+
+def reachable(chain: sparse.csr_array, sources: Flags) -> Flags:
+    return sources if sources.all() else np.isfinite(distances(chain, sources))
+
+
+def closed_classes(chain: sparse.csr_array) -> tuple[Indices, Flags]:
+    """Each state's communicating class, and whether the state is recurrent: its class is never left."""
+    count, labels = csgraph.connected_components(chain, connection="strong")
+    origins = per_entry(chain, labels)
+    closed = np.ones(count, dtype=bool)
+    closed[origins[origins != labels[chain.indices]]] = False
+    return labels, closed[labels]
+
+
+def sustainable(transitions: sparse.csr_array, allowed: Flags) -> Flags:
+    """The `allowed` pairs (S×A) after which, whatever happens, allowed pairs can be taken for ever."""
+    kept = allowed.copy()
+    if kept.any():
+        entering = transitions.tocsc()
+        lost = np.flatnonzero(~kept.any(axis=1))
+        while len(lost):
+            pairs = entering[:, lost].indices
+            pairs = pairs[kept.flat[pairs]]
+            kept.flat[pairs] = False
+            touched = np.unique(pairs // kept.shape[1])
+            lost = touched[~kept[touched].any(axis=1)]
+    return kept
+
+
+def identity(size: int) -> sparse.csr_array:
+    return narrowed(sparse.eye_array(size, format="csr"))
+
+
+def under(policy: Floats, by_pair: Any) -> Any:
+    """Rows for pairs, dense or sparse, averaged under `policy` into rows for states."""
+    pairs = np.flatnonzero(policy).astype(np.int32)
+    shape = (len(policy), policy.size)
+    return sparse.csr_array((policy.ravel()[pairs], (pairs // policy.shape[1], pairs)), shape=shape) @ by_pair
 
 
 class Solver:

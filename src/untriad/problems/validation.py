@@ -1,4 +1,4 @@
-"""Turning what a user gives into checked arrays of our own."""
+"""The largest problem that is accepted, and turning what a user gives into checked arrays of our own."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +9,36 @@ from scipy import sparse
 
 from untriad._base.arrays import Flags, Floats
 from untriad._base.errors import InputError
-from untriad.problems.limits import within
+from untriad._base.memory import require
 
+LIMITS = {
+    "states": 10_000_000,
+    "actions": 100_000,
+    "state-action pairs": 50_000_000,
+    "features": 2**26,
+    "entries in one table": 2**29,  # 4 GiB of float64; it also keeps every sparse index within int32
+    "bytes of JSON": 2**28,
+}
 ROUNDING = 0.005  # how far from 1 a row of probabilities may sum
 NEGATIVE_ROUNDING = 1e-6  # 1 − p − q can fall just below 0
 PAIR = ("state", "action")
+
+
+def within(kind: str, count: int) -> None:
+    if count > LIMITS[kind]:
+        raise InputError(f"The problem has {count:,} {kind}, and the limit is {LIMITS[kind]:,}.")
+
+
+def check_memory(pairs: int, transitions: int, besides: int = 0) -> None:
+    """Room for checking and keeping a problem with so many stored transitions, and for `besides` bytes."""
+    job = f"A problem of {pairs:,} state-action pairs and {transitions:,} transitions"
+    require(64 * pairs + 24 * transitions + besides, job)
+
+
+def check_size(states: int, actions: int) -> None:
+    within("states", states)
+    within("actions", actions)
+    within("state-action pairs", states * actions)
 
 
 def place(axes: Sequence[str], shape: Sequence[int], flat: Any) -> str:
