@@ -1,7 +1,10 @@
 """How close `evaluate` and `learn` come to the truth, and how often their intervals hold it.
 
 python benchmarks/logs_accuracy.py intervals
-python benchmarks/logs_accuracy.py sepsis FOLDER    # with problem.npz and extras.npz, see docs/estimates.md
+python benchmarks/logs_accuracy.py sepsis FOLDER
+
+FOLDER holds the model of the `icu-sepsis` package as problem.npz, whose `policy` is the half-optimal one, and
+extras.npz with the arrays `clinicians`, `optimal` and `measurements`.
 """
 
 import argparse

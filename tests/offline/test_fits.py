@@ -1,5 +1,7 @@
 """The block solvers against plain linear algebra on the features that the stream solver is given."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -11,6 +13,7 @@ from untriad.offline.estimator import Estimator
 from untriad.offline.fits import fit_policy, greedy_under
 from untriad.offline.settings import checked
 from untriad.policies.logged import policy_for_log
+from untriad.solvers import krylov
 from untriad.solvers.transitions import dense
 
 
@@ -77,3 +80,14 @@ def test_sums_that_are_updated_and_added_up_are_those_of_the_rows(features):
         backups = 0.9 * ~rows.terminated * (following @ weights)[np.arange(900), (following @ chooser).argmax(axis=1)]
         found = stats.bootstrap(greedy_under(stats, chooser)).ahead(weights)
         assert found == pytest.approx(x.T @ (np.eye(3)[rows.actions] * backups[:, None]), abs=1e-8)
+
+
+def test_an_importance_that_was_not_found_leaves_only_the_rewards_range(monkeypatch):
+    log, solve = ut.write_log(ut.random_problem(6, 2, seed=0), steps=2000), krylov.solve
+
+    def failing(apply, right, metric, accuracy, *rounding):
+        return replace(solve(apply, right, metric, accuracy, *rounding), settled=bool(rounding))
+
+    monkeypatch.setattr(krylov, "solve", failing)
+    rewards = np.concatenate([chunk.rewards for chunk in log.chunks()])
+    assert ut.evaluate(log, "uniform", discount=0.5).interval == pytest.approx((2 * rewards.min(), 2 * rewards.max()))

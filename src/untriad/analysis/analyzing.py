@@ -8,12 +8,11 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 from untriad._base.errors import InputError
 from untriad.algorithms import AUTO, Algorithm, make_algorithm
 from untriad.analysis import measures
-from untriad.analysis.cautions import cautions, emphasis_cautions
+from untriad.analysis.cautions import cautions
 from untriad.analysis.linear import MOST_DENSE
-from untriad.analysis.ranges import unstable_ranges
+from untriad.analysis.ranges import demand, unstable_ranges
 from untriad.analysis.report import Analysis, ErrorParts, Solution
 from untriad.analysis.ridge import choose_ridge
-from untriad.analysis.theorem import demand
 from untriad.analysis.verdicts import FixedPoint, Stability, fixed_point, stability
 from untriad.problems import Problem, load_problem, true_values
 from untriad.solvers.transitions import dense, from_problem
@@ -31,12 +30,8 @@ def analyze(problem: Any, algorithm: Algorithm | str) -> Analysis:
             "Analyze the ridge penalty, or simulate this one."
         )
     transitions = from_problem(problem, algorithm)
-    if algorithm.ridge == AUTO:
-        choice = choose_ridge(transitions, algorithm)
-        ridge, reason = choice.ridge, choice.reason
-    else:
-        ridge, reason = float(algorithm.ridge), None
-    found = stability(transitions, algorithm, ridge)
+    choice = choose_ridge(transitions, algorithm) if algorithm.ridge == AUTO else None
+    found = stability(transitions, algorithm, float(algorithm.ridge) if choice is None else choice.ridge)
     found.require_decided()
     point = found.fixed_point
     solution = None if point is None else Solution.of(problem, algorithm, point, stable=found.stable)
@@ -44,14 +39,14 @@ def analyze(problem: Any, algorithm: Algorithm | str) -> Analysis:
         problem=problem,
         algorithm=algorithm,
         stability=found,
-        ridge_reason=reason,
+        ridge_reason=None if choice is None else choice.reason,
         solution=solution,
         other_solutions=_others(problem, found),
         true_value=true_values(problem, algorithm).value,
         error_parts=None if solution is None else _split(problem, found, solution.error),
         unstable_ridges=unstable_ranges(transitions, algorithm),
         theorem=demand(transitions, algorithm),
-        cautions=cautions(found) + emphasis_cautions(problem, found),
+        cautions=cautions(problem, found),
     )
 
 

@@ -1,6 +1,7 @@
 """Where an algorithm's own settings depart from the small steps, slow target and roomy ball of the verdict."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,28 +14,28 @@ from untriad.problems.markov import under
 _POWERS = 400  # iterations for a spectral radius
 
 
-def cautions(found: Stability) -> list[str]:
-    checks = (_at_given_rates, _on_long_rows, _at_decaying_steps, _in_the_ball)
-    return [caution for caution in (check(found) for check in checks) if caution]
+def cautions(problem: Problem, found: Stability) -> list[str]:
+    checks = (_at_given_rates, _on_long_rows, _at_decaying_steps, _in_the_ball, partial(_of_emphasis, problem))
+    return [caution for check in checks if (caution := check(found))]
 
 
-def emphasis_cautions(problem: Problem, found: Stability) -> list[str]:
+def _of_emphasis(problem: Problem, found: Stability) -> str | None:
     """The follow-on trace has a finite variance just if the series of `γ²E[ρ²]` along the chain converges."""
     transitions, behavior = found.transitions, problem.behavior
     if not form_of(transitions, found.algorithm).emphatic or transitions.independent:
-        return []
+        return None
     squares = np.divide(problem.policy_for(found.algorithm) ** 2, behavior, out=0 * behavior, where=behavior > 0)
     steps, seen = transitions.discount**2 * under(squares, problem.transitions), transitions.shares > 0
     steps, mass, logs = steps[seen][:, seen], transitions.shares[seen], []
     for _ in range(_POWERS):
         mass = mass @ steps
         if not mass.any():
-            return []
+            return None
         logs.append(np.log(mass.sum()))
         mass /= mass.sum()
     if np.mean(logs[_POWERS // 2 :]) <= 0:
-        return []
-    return ["The emphasis has infinite variance here, so a run may stray far from the expected update."]
+        return None
+    return "The emphasis has infinite variance here, so a run may stray far from the expected update."
 
 
 def _at_given_rates(found: Stability) -> str | None:

@@ -8,13 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.linalg import norm
-from scipy import sparse
 from scipy.linalg import block_diag
 
 from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, QEvaluation
 from untriad.analysis import forms
-from untriad.analysis.linear import Equilibrium, Moments, Rates, System, moments, span
+from untriad.analysis.linear import Equilibrium, Moments, Rates, System, moments, scaled_rows, span
 from untriad.solvers.transitions import WeightedTransitions, dense
 
 _NEUTRAL = 1e-12  # singular values below this are rounding, once the features are whitened
@@ -168,9 +167,8 @@ def _next_moments(
     rows, masses = following, arrivals
     if algorithm.control and not algorithm.soft:  # one of the tied actions is drawn
         rows, masses = transitions.next_features, (arrivals[:, None] * policy).ravel()
-    weighted = masses[:, None] * rows if isinstance(rows, np.ndarray) else sparse.diags_array(masses) @ rows
     rewards = transitions.rewarded_arrivals(shares) if paid else 0 * arrivals
-    return np.column_stack([dense(rows.T @ weighted), rewards @ following])
+    return np.column_stack([dense(rows.T @ scaled_rows(masses, rows)), rewards @ following])
 
 
 def _blocks(form: forms.Form, found: Moments, ahead: Floats, mass: float) -> tuple[Floats, Floats, Floats]:

@@ -1,6 +1,6 @@
 """The analysis for many features, from products with the transitions. No d×d matrix is ever formed.
 
-Krylov iterations that start in the span of the features stay in it.
+Krylov iterations that start in the span of the features stay in it. A margin is good to about a tenth.
 """
 
 from functools import cached_property, partial
@@ -74,10 +74,10 @@ class Products(Operator):
 
     def residual(self, weights: Floats, rewards: Floats | float, damping: float = 0.0) -> Floats:
         """The weights' own motion, which spares an iteration for each regression."""
-        fitted = self.gram(weights)
-        error = rewards + self.cross(weights) - fitted
-        if self.algorithm.gradient:  # `Aᵀ C⁻¹ error`
-            ahead = self.shares * (self.features @ self.regress(error, penalised=False))
+        fitted, backups = self.gram(weights), rewards + self.cross(weights)
+        error = backups - fitted
+        if self.algorithm.gradient:  # AᵀC⁻¹·error. A small error is mostly rounding, which no regression can fit.
+            ahead = self.shares * (self.features @ (self.regress(backups, penalised=False) - weights))
             error = error - self.transitions.discount * (self.transitions.arrivals(ahead) @ self.following)
         error = error - (1 + damping) * self.penalty * weights - damping * fitted
         # A table's rare cells would otherwise be solved last, and least well.
@@ -99,6 +99,15 @@ class Products(Operator):
 
     def tolerance(self, chatters: bool) -> float:
         return 100 * _ACCURACY * max(map(self._gap_at, (0 * self.weights, self.transitions.start(self.algorithm))))
+
+    def evaluated(self, stride: float) -> Floats:
+        """A step holds the policies still. Smooth ones respond all along it, so it is cut short until the gap falls."""
+        goal = super().evaluated(stride)
+        for share in (1, 1 / 2, 1 / 8) if self.algorithm.soft or self.transitions.behavior else ():
+            tried = self.weights + share * (goal - self.weights)
+            if share < 1 / 2 or Products(self.transitions, self.algorithm, self.ridge, tried).gap < self.gap:
+                return tried
+        return goal
 
     def margin(self) -> tuple[float, complex | None]:
         """NaN if the iteration cannot tell on which side of the boundary the decisive eigenvalue lies."""
@@ -156,7 +165,8 @@ def judge(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) 
     target, sizes, share = start, [], 1.0 if isinstance(algorithm.target, Periodic) else 0.5
     for _ in range(_SWEEPS):
         system = under(target)
-        target = target + share * system.regress(system.rewards + system.cross(target) - system.held(target))
+        goal = system.regress(system.rewards + system.cross(target))
+        target = target + share * (goal - system.regress(system.held(target)))  # what no data reaches stays
         sizes.append(float(norm(target)))
         if sizes[-1] > 1e6 * sizes[0]:
             break

@@ -5,6 +5,7 @@ differential family. The gradient family has `AᵀC⁻¹A` for C, and no N. With
 keeps up with θ, which then moves along `(C + P)⁻¹(b + Nθ) − θ`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -42,33 +43,31 @@ def moments(transitions: WeightedTransitions, policy: Floats | None = None, shar
     policy = transitions.policy if policy is None else policy
     assert policy is not None
     if shares is None or shares is transitions.shares:
-        parts = transitions.cached("moments", lambda: _without_policy(transitions, transitions.shares))
-    else:
-        parts = _without_policy(transitions, shares)
-    gram, paid, mean, mean_reward, inflow, arrivals, leaving = parts
-    following = transitions.averaged(policy)
-    cross = dense(inflow @ following)
-    if leaving is not None and transitions.restart is not None:
-        cross = cross + np.outer(leaving, transitions.restart @ following)
-    return Moments(gram, transitions.discount * cross, paid, mean, arrivals @ following, mean_reward)
+        return transitions.cached("moments", lambda: _by_policy(transitions, transitions.shares))(policy)
+    return _by_policy(transitions, shares)(policy)
 
 
-def _without_policy(
-    transitions: WeightedTransitions, shares: Floats
-) -> tuple[Floats, Floats, Floats, float, Matrix, Floats, Floats | None]:
-    """All that the policy does not change, so that control pays one product for each policy that it tries."""
-    features, rewards = transitions.features, transitions.rewards
-    weighted = shares[:, None] * features if isinstance(features, np.ndarray) else sparse.diags_array(shares) @ features
-    successors = transitions.cached("successors", lambda: compact(transitions.successors))
-    return (
-        dense(weighted.T @ features),
-        rewards @ weighted,
-        shares @ features,
-        float(shares @ rewards),
-        weighted.T @ successors,
-        transitions.arrivals(shares),
-        None if transitions.restart is None else transitions.ending @ weighted,
-    )
+def _by_policy(transitions: WeightedTransitions, shares: Floats) -> Callable[[Floats], Moments]:
+    """What the policy does not change is worked out once, so that control pays one product for each policy."""
+    features, rewards, restart = transitions.features, transitions.rewards, transitions.restart
+    weighted = scaled_rows(shares, features)
+    gram, earned, mean = dense(weighted.T @ features), rewards @ weighted, shares @ features
+    inflow = weighted.T @ transitions.cached("successors", lambda: compact(transitions.successors))
+    arrivals, mean_reward = transitions.arrivals(shares), float(shares @ rewards)
+    leaving = None if restart is None else transitions.ending @ weighted
+
+    def under(policy: Floats) -> Moments:
+        following = transitions.averaged(policy)
+        cross = dense(inflow @ following)
+        if leaving is not None and restart is not None:
+            cross = cross + np.outer(leaving, restart @ following)
+        return Moments(gram, transitions.discount * cross, earned, mean, arrivals @ following, mean_reward)
+
+    return under
+
+
+def scaled_rows(scales: Floats, rows: Matrix) -> Matrix:
+    return scales[:, None] * rows if isinstance(rows, np.ndarray) else sparse.diags_array(scales) @ rows
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from scipy import sparse
 from untriad._base.arrays import Flags, Floats, Matrix
 from untriad._base.errors import InputError, unknown
 from untriad.algorithms import Algorithm, Control, make_algorithm
-from untriad.analysis.linear import span
+from untriad.analysis.linear import scaled_rows, span
 from untriad.policies.exploration import softmax
 from untriad.problems import Problem, discount_of, policy_values, true_values, visitation
 from untriad.solvers.transitions import WeightedTransitions, dense, from_problem
@@ -55,16 +55,19 @@ def values(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
     if algorithm.differential:
         return estimates[:, -1]
     with np.errstate(all="ignore"):
-        q = (problem.feature_matrix(algorithm) @ estimates[:, :-1].T).T.reshape(len(estimates), problem.n_states, -1)
-        if algorithm.state_values:
-            v = q[..., 0]
-        elif not isinstance(algorithm, Control):
-            v = (q * problem.policy_for(algorithm)).sum(axis=2)
-        elif algorithm.soft:
-            v = (q * softmax(q.reshape(-1, problem.n_actions), algorithm.temperature).reshape(q.shape)).sum(axis=2)
-        else:
-            v = q.max(axis=2)
-        return v @ problem.start
+        return problem.start @ _state_values(
+            problem, algorithm, problem.feature_matrix(algorithm) @ estimates[:, :-1].T
+        )
+
+
+def _state_values(problem: Problem, algorithm: Algorithm, predictions: Floats) -> Floats:
+    """Under the policy that the algorithm bootstraps with. Both arrays have a column for each estimate."""
+    if algorithm.state_values:
+        return predictions
+    table = predictions.reshape(problem.n_states, problem.n_actions, predictions.shape[1])
+    if not isinstance(algorithm, Control):
+        return np.einsum("sa,san->sn", problem.policy_for(algorithm), table)
+    return (softmax(table, algorithm.temperature) * table).sum(axis=1) if algorithm.soft else table.max(axis=1)
 
 
 def _weighted_errors(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
@@ -80,13 +83,7 @@ def _projected_errors(problem: Problem, algorithm: Algorithm, estimates: Floats)
     """`‖E[δx]‖` in the metric of C⁻¹. Under average reward, δ holds r̄ and x gains a constant 1."""
     model = _model(problem, algorithm)
     predictions = model.features @ estimates[:, :-1].T
-    table = predictions.reshape(problem.n_states, model.n_actions, len(estimates))
-    if not isinstance(algorithm, Control):
-        following = np.einsum("sa,san->sn", model.policy_at(estimates[:0], algorithm), table)
-    elif algorithm.soft:
-        following = (softmax(table, algorithm.temperature) * table).sum(axis=1)
-    else:
-        following = table.max(axis=1)
+    following = _state_values(problem, algorithm, predictions)
     misses = model.rewards[:, None] + model.discount * model.expected(following) - predictions
     if algorithm.differential:
         misses -= estimates[:, -1]
@@ -104,7 +101,7 @@ def _projection(model: WeightedTransitions, *, constant: bool) -> tuple[Matrix, 
     if constant:
         ones = np.ones((len(model.shares), 1))
         features = sparse.hstack([features, ones], "csr") if sparse.issparse(features) else np.hstack([features, ones])
-    gram = dense(features.T @ (sparse.diags_array(model.shares) @ features))
+    gram = dense(features.T @ scaled_rows(model.shares, features))
     basis = span(gram)
     return features, np.linalg.solve(np.linalg.cholesky(basis.T @ gram @ basis), basis.T)
 

@@ -8,8 +8,7 @@ import numpy as np
 from untriad._base.arrays import Floats
 from untriad.algorithms import Algorithm, Periodic
 from untriad.analysis import measures
-from untriad.analysis.ranges import ceiling
-from untriad.analysis.theorem import Demand
+from untriad.analysis.ranges import Demand, ceiling
 from untriad.analysis.verdicts import FixedPoint, Stability, stability
 from untriad.problems import Problem
 

@@ -54,7 +54,7 @@ class _ByForecast(RidgeSearch):
             # A behavior that follows the weights chatters as a matter of course, and so does a greedy gradient method.
             if transitions.behavior is None and (plain.paper or not algorithm.gradient):
                 return "the weights never settle"
-        if algorithm.gradient:
+        if algorithm.gradient:  # it minimises an error, so the faults of bootstrapping below do not apply
             return None
         if plain.stable and not _holds_at_pace(transitions, algorithm, plain.outcome.system, 0.0):
             return "the weights diverge at the pace at which the run moves"

@@ -30,7 +30,7 @@ _COUNTED_ROWS = 2**17  # in a chunk of countable states
 
 @dataclass(frozen=True, eq=False)
 class States:
-    encoded: Floats  # m×k, encoded
+    encoded: Floats  # m×k
     features: Matrix  # m×(p + 1): φ(s), then 1
     allowed: Flags | None  # m×A
     policy: Floats | None  # m×A; None in control

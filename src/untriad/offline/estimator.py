@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad._base.interrupts import Progress
 from untriad._base.status import Status
@@ -82,8 +81,8 @@ class Estimator:
         if self._progress is not None:
             self._progress(done, 1.0)
 
-    def streamed(self, pilot: Fit) -> tuple[Floats, float, Status]:
-        """The weights, the value and the status after the engine has run over the whole log, from the pilot's fit."""
+    def streamed(self, pilot: Fit) -> tuple[Fit, float]:
+        """The fit and the value after the engine has run over the whole log, from the pilot's fit."""
         from untriad.offline.stream import solve_stream  # it loads the compiler
 
         design, algorithm = LogDesign(self.dataset, pilot), replace(self.settings.algorithm, ridge=pilot.ridge)
@@ -96,15 +95,12 @@ class Estimator:
             seed=self.settings.seed,
             progress=lambda done, total: self.report(0.6 + 0.4 * done / total),
         )
-        weights = design.table(solution)
-        if solution.status == Status.DIVERGED:
-            return weights, math.nan, solution.status
-        rate = solution.reward_rate
-        return weights, float(np.vdot(pilot.bootstrap.readout, weights)) if rate is None else rate, solution.status
+        fit = replace(pilot, weights=design.table(solution), status=solution.status)
+        return fit, fit.value if solution.reward_rate is None else solution.reward_rate
 
-    def estimate(self, found: Valuation, fit: Fit, reason: str, status: Status, policy: str) -> Estimate:
+    def estimate(self, found: Valuation, fit: Fit, policy: str) -> Estimate:
         log, task, algorithm = self.log, self.task, self.settings.algorithm
-        if status == Status.DIVERGED:
+        if fit.status == Status.DIVERGED:
             found = replace(found, value=math.nan, low=math.nan, high=math.nan, errors=np.zeros(0))
         shares = zip(self.pilot.mean[-1] / self.pilot.n_rows, found.decisions, found.unsupported, strict=True)
         estimate = Estimate(
@@ -113,9 +109,9 @@ class Estimator:
             logged_value=self.logged if task.observed is None else task.observed,
             uncovered=float(np.minimum(found.unsupported.sum(), 1.0)),
             ridge=fit.ridge,
-            ridge_reason=reason,
+            ridge_reason=fit.ridge_reason,
             shrinkage=fit.shrinkage,
-            status=status,
+            status=fit.status,
             solver=self.solver,
             cautions=(),
             policy=policy,

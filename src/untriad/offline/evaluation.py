@@ -38,9 +38,8 @@ def evaluate(
     log = read_log(log)
     chosen = policy_for_log(policy, log)
     estimator = Estimator(log, chosen, features, settings, progress)
-    found, fit, reason = value_of(estimator.pilot, given, settings, estimator.logged)
-    status = fit.status
+    found, fit = value_of(estimator.pilot, given, settings, estimator.logged)
     if estimator.solver == "stream":
-        _, value, status = estimator.streamed(fit)
+        fit, value = estimator.streamed(fit)
         found = found.moved(value)
-    return estimator.estimate(found, fit, reason, status, chosen.name)
+    return estimator.estimate(found, fit, chosen.name)

@@ -38,6 +38,7 @@ class Fit(Operator):
     weights: Floats
     status: Status = Status.UNSETTLED
     margin: float = 0.0  # of stability; positive if the update converges
+    ridge_reason: str = "The ridge was given."
 
     @property
     def rewards(self) -> Floats:
@@ -152,15 +153,13 @@ def fault(fit: Fit) -> str | None:
     return "the values settle outside the range that the rewards allow" if bootstraps and not possible else None
 
 
-def with_ridge(
-    stats: Statistics, fit_at: Callable[[float], Fit], ridge: float | None, least: float = 0.0
-) -> tuple[Fit, str]:
-    """The fit at `ridge`, or else at the automatic one, which is 0 or at least `least`; and the reason."""
+def with_ridge(stats: Statistics, fit_at: Callable[[float], Fit], ridge: float | None, least: float = 0.0) -> Fit:
+    """The fit at `ridge`, or else at the automatic one, which is 0 or at least `least`."""
     if ridge is not None:
-        return fit_at(ridge), "The ridge was given."
+        return fit_at(ridge)
     known = lru_cache(3)(fit_at)
     choice = _ByRungs(stats, known, least).choose()
-    return known(choice.ridge), choice.reason
+    return replace(known(choice.ridge), ridge_reason=choice.reason)
 
 
 class _ByRungs(RidgeSearch):

@@ -53,24 +53,23 @@ def learn(
     estimator = Estimator(log, None, features, settings, progress)
     stats = estimator.pilot
     folds = _splits(estimator.folds)
-    fit, reason = _controlled(stats, settings, PILOT if settings.shrinkage is None else settings.shrinkage)
+    fit = _controlled(stats, settings, PILOT if settings.shrinkage is None else settings.shrinkage)
     if settings.shrinkage is None and fit.status != Status.DIVERGED and (amount := for_policy(fit, folds)) != PILOT:
-        fit, reason = _controlled(stats, settings, amount, fit)
+        fit = _controlled(stats, settings, amount, fit)
     estimator.report(0.45)
     found = _held_out(fit, folds, estimator)
-    weights, status = fit.weights, fit.status
     if estimator.solver == "stream":
-        weights, _, status = estimator.streamed(fit)
-    elif stats.dataset is not estimator.dataset and status != Status.DIVERGED:
+        fit, _ = estimator.streamed(fit)
+    elif stats.dataset is not estimator.dataset and fit.status != Status.DIVERGED:
         whole = Statistics(estimator.dataset)
-        fit = fit_control(whole, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
+        refit = fit_control(whole, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
+        fit = replace(refit, ridge_reason=fit.ridge_reason)
         if fault(fit) and settings.ridge is None:
-            fit, reason = _controlled(whole, settings, fit.shrinkage)
-        weights, status = fit.weights, fit.status
-    return model_of(fit.stats, weights, estimator.estimate(found, fit, reason, status, "learned"))
+            fit = _controlled(whole, settings, fit.shrinkage)
+    return model_of(fit.stats, fit.weights, estimator.estimate(found, fit, "learned"))
 
 
-def _controlled(stats: Statistics, settings: Settings, shrinkage: float, pilot: Fit | None = None) -> tuple[Fit, str]:
+def _controlled(stats: Statistics, settings: Settings, shrinkage: float, pilot: Fit | None = None) -> Fit:
     """Each fit starts from the last that converged. A `pilot` on the same rows shows which ridges are far too light."""
     start = pilot.weights if pilot is not None and pilot.status == Status.CONVERGED else None
 
@@ -105,7 +104,7 @@ def _held_out(fit: Fit, folds: list[tuple[Statistics, Statistics]], estimator: E
         # The fixed point does not depend on the start, so starting from the whole log's leaks nothing.
         own = fit_control(seen, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
         if own.status != Status.CONVERGED:
-            own, _ = _controlled(seen, replace(settings, ridge=None), fit.shrinkage)
+            own = _controlled(seen, replace(settings, ridge=None), fit.shrinkage)
         values.append(value_of(held_out, greedy_under(seen, own.weights), judging, estimator.logged, FOLDS)[0])
         estimator.report(0.45 + 0.05 * (done + 1))
     return Valuation.mean(values)

@@ -1,15 +1,16 @@
-"""How far each action's value is drawn toward its state's, in observations.
+"""How far each action's value is drawn toward its state's: halfway, once it was seen that many times.
 
 Control needs every action's value, so it takes the amount that predicts best. Evaluation needs one average, in which
 the noise of single actions cancels and the bias of shrinkage does not, so it takes far less.
 """
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from untriad._base.arrays import Floats
-from untriad.offline.fits import Fit, fault, fit_policy
+from untriad.offline.fits import Fit, fault
 from untriad.offline.statistics import Statistics
 
 SLIGHT = 0.1  # where evaluation starts
@@ -31,8 +32,8 @@ class Path:
 
     def __getitem__(self, amount: float) -> Fit:
         if amount not in self._fits:
-            fit = self._first
-            self._fits[amount] = fit_policy(fit.stats, fit.algorithm, fit.bootstrap, amount, fit.ridge)
+            regression = self._first.stats.regression(amount, self._first.ridge)
+            self._fits[amount] = replace(self._first, shrinkage=amount, regression=regression).solved()
         return self._fits[amount]
 
     def start(self) -> Fit:

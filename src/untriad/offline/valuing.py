@@ -28,16 +28,16 @@ _DOUBT = 2.0  # times the errors' kurtosis: the rows that the pooled variance co
 
 def value_of(
     stats: Statistics, choice: Choice, settings: Settings, logged: float, folds: int = 1
-) -> tuple[Valuation, Fit, str]:
-    """Also the fit that gave the value, and the reason for its ridge. `logged` is the logged policy's value.
+) -> tuple[Valuation, Fit]:
+    """Also the fit that gave the value. `logged` is the logged policy's value.
 
     A value that will be averaged over `folds` has less noise to shrink away.
     """
     algorithm, bootstrap = settings.evaluator, stats.bootstrap(choice)
     amount = shrinkage.SLIGHT if settings.shrinkage is None else settings.shrinkage
-    fit, reason = with_ridge(stats, partial(fit_policy, stats, algorithm, bootstrap, amount), settings.ridge)
+    fit = with_ridge(stats, partial(fit_policy, stats, algorithm, bootstrap, amount), settings.ridge)
     if fit.status == Status.DIVERGED:
-        return Valuation.unknown(stats.shape[1]), fit, reason
+        return Valuation.unknown(stats.shape[1]), fit
     # The interval is that of a fit with next to no shrinkage, so shrinkage cannot bias it.
     path = shrinkage.Path(fit)
     plain = path.start()
@@ -51,7 +51,7 @@ def value_of(
     # Unsupported decisions count as ordinary ones. They may be as far from ordinary as the supported ones are.
     share = min(float(found.unsupported.sum()), _MOST_UNCOVERED)
     doubt = bias + (share / (1 - share) * abs(stats.task.clipped(plain.value) - logged) if share else 0.0)
-    return replace(found, low=found.low - doubt, high=found.high + doubt).moved(fit.value), fit, reason
+    return replace(found, low=found.low - doubt, high=found.high + doubt).moved(fit.value), fit
 
 
 def on_policy_value(stats: Statistics, settings: Settings) -> float:
@@ -62,7 +62,7 @@ def on_policy_value(stats: Statistics, settings: Settings) -> float:
     # Any policy will do, since all actions have the state's value. This one's sums are needed anyway.
     choice = greedy_under(stats, stats.flat) if stats.dataset.policy is None else given
     fit_at = partial(fit_policy, stats, settings.evaluator, stats.bootstrap(choice), _STATES_ONLY)
-    return stats.task.clipped(with_ridge(stats, fit_at, None)[0].value)
+    return stats.task.clipped(with_ridge(stats, fit_at, None).value)
 
 
 def _assess(fit: Fit, seed: int) -> Valuation:

@@ -9,13 +9,13 @@ from numpy.linalg import norm
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError, number, whole
 from untriad.algorithms import Algorithm, Periodic, Polyak, make_algorithm
-from untriad.analysis.dynamics import ExpectedUpdate, TargetField, project
 from untriad.analysis.linear import MOST_DENSE
 from untriad.engine.batch import configure
 from untriad.engine.control.monitor import tick
 from untriad.engine.control.tuning import tune
 from untriad.engine.cpu.binding import lazily
 from untriad.engine.state import BLOWN_UP
+from untriad.experiments.simulation.dynamics import ExpectedUpdate, TargetField, project
 from untriad.experiments.simulation.experiment import Experiment
 from untriad.experiments.simulation.paths import ExpectedPath, TargetFlow
 from untriad.experiments.simulation.runner import MAX_NUMBERS
