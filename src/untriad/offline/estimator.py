@@ -15,7 +15,7 @@ from untriad.logs import Log
 from untriad.offline.dataset import Dataset
 from untriad.offline.design import LogDesign
 from untriad.offline.fits import Fit
-from untriad.offline.result import POORLY_COVERED, ActionShare, Estimate, Valuation
+from untriad.offline.result import POORLY_COVERED, Estimate, Valuation
 from untriad.offline.settings import Settings
 from untriad.offline.statistics import MOST_MOMENTS, Statistics
 from untriad.offline.task import survey
@@ -99,15 +99,13 @@ class Estimator:
         return fit, fit.value if solution.reward_rate is None else solution.reward_rate
 
     def estimate(self, found: Valuation, fit: Fit, policy: str) -> Estimate:
-        log, task, algorithm = self.log, self.task, self.settings.algorithm
-        if fit.status == Status.DIVERGED:
-            found = replace(found, value=math.nan, low=math.nan, high=math.nan, errors=np.zeros(0))
-        shares = zip(self.pilot.mean[-1] / self.pilot.n_rows, found.decisions, found.unsupported, strict=True)
-        estimate = Estimate(
-            value=task.clipped(found.value),
-            interval=(task.clipped(found.low), task.clipped(found.high)),
+        task, algorithm = self.task, self.settings.algorithm
+        estimate = Estimate.of(
+            found,
+            self.log,
+            task,
+            self.pilot.mean[-1] / self.pilot.n_rows,
             logged_value=self.logged if task.observed is None else task.observed,
-            uncovered=float(np.minimum(found.unsupported.sum(), 1.0)),
             ridge=fit.ridge,
             ridge_reason=fit.ridge_reason,
             shrinkage=fit.shrinkage,
@@ -116,30 +114,18 @@ class Estimator:
             cautions=(),
             policy=policy,
             held_out=algorithm.control,
-            discount=None if task.average else task.discount,
             algorithm=algorithm.name,
             features=self.features.kind,
             n_features=self.features.size,
-            n_rows=log.n_rows,
-            n_episodes=log.n_episodes,
-            log_summary=log.summary,
-            actions=tuple(
-                ActionShare(label, *map(float, each)) for label, each in zip(log.actions, shares, strict=True)
-            ),
-            replicates=np.clip(found.value + found.errors, *task.bounds),
         )
         self.report(1.0)
-        return replace(
-            estimate, cautions=tuple(cautions(estimate, found.value, self.logged, self.pilot, self.settings))
-        )
+        return replace(estimate, cautions=tuple(_cautions(estimate, found.value, self)))
 
 
-def cautions(estimate: Estimate, fitted: float, logged: float, stats: Statistics, settings: Settings) -> Iterator[str]:
-    """`fitted` is the value before it was held to the range that the rewards allow.
-
-    `logged` is the logged policy's value as the same features see it.
-    """
-    task, dataset = stats.task, stats.dataset
+def _cautions(estimate: Estimate, fitted: float, estimator: Estimator) -> Iterator[str]:
+    """Gravest first. `fitted` is the value before it was held to the range that the rewards allow."""
+    task, dataset, settings = estimator.task, estimator.pilot.dataset, estimator.settings
+    logged = estimator.logged  # as the same features see it
     if estimate.status == Status.DIVERGED:
         cure = "Try other features, or leave the algorithm's settings at auto."
         yield "The run diverged, so there is no value. " + (cure if settings.ridge is None else "Use ridge auto.")

@@ -13,6 +13,9 @@ from untriad._base.strict_json import strict
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from untriad.logs import Log
+    from untriad.offline.task import Task
+
 POORLY_COVERED = 0.01  # the `uncovered` above which the first caution says so
 
 
@@ -85,6 +88,25 @@ class Estimate:
     log_summary: tuple[str, ...]  # how the log was understood
     actions: tuple[ActionShare, ...]
     replicates: Floats = field(repr=False)  # the value under resampling of the log; may be empty
+
+    @classmethod
+    def of(cls, found: Valuation, log: "Log", task: "Task", logged_shares: Floats, **how: Any) -> "Estimate":
+        """`found`, held to the range that the rewards allow. `how` has the fields that the arguments do not give."""
+        if how["status"] == Status.DIVERGED:
+            found = replace(found, value=math.nan, low=math.nan, high=math.nan, errors=np.zeros(0))
+        shares = np.column_stack([logged_shares, found.decisions, found.unsupported]).tolist()
+        return cls(
+            value=task.clipped(found.value),
+            interval=(task.clipped(found.low), task.clipped(found.high)),
+            uncovered=float(np.minimum(found.unsupported.sum(), 1.0)),
+            discount=None if task.average else task.discount,
+            n_rows=log.n_rows,
+            n_episodes=log.n_episodes,
+            log_summary=log.summary,
+            actions=tuple(ActionShare(label, *each) for label, each in zip(log.actions, shares, strict=True)),
+            replicates=np.clip(found.value + found.errors, *task.bounds),
+            **how,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the replicates, as strict JSON holds it: None for a number that is not finite."""

@@ -129,8 +129,8 @@ def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
         steps = problem.transitions
         pairs = (shares[:, None] * problem.policy_for(algorithm)).ravel() if algorithm.state_values else shares
         payments = steps.data * problem.outcome_rewards
-        paid = pairs @ sparse.csr_array((payments, steps.indices, steps.indptr), steps.shape)
-        return paid * ~problem.terminal + algorithm.differential * (paid @ problem.terminal) * problem.start
+        earned = pairs @ sparse.csr_array((payments, steps.indices, steps.indptr), steps.shape)
+        return earned * ~problem.terminal + algorithm.differential * (earned @ problem.terminal) * problem.start
 
     follows, initial = isinstance(algorithm, Control) and algorithm.follows_target, problem.initial(algorithm)
     return WeightedTransitions(
