@@ -5,15 +5,12 @@ from untriad.problems.chains import visitation
 from untriad.problems.generators import hostile_problem, random_problem
 from untriad.problems.loading import ProblemSource, from_gymnasium, load_problem
 from untriad.problems.problem import Problem
-from untriad.problems.validation import LIMITS
-from untriad.problems.values import Values, check_learnable, discount_of, optimal_values, policy_values, true_values
+from untriad.problems.values import check_learnable, discount_of, optimal_values, policy_values, true_values
 
 __all__ = [
     "BUILT_IN",
-    "LIMITS",
     "Problem",
     "ProblemSource",
-    "Values",
     "check_learnable",
     "discount_of",
     "from_gymnasium",

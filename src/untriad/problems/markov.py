@@ -1,5 +1,6 @@
 """Markov chains as square sparse matrices without stored zeros: which states lead to which, and exact linear solves."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -96,38 +97,27 @@ class Solver:
         return _factorise(matrix, right, transposed)
 
 
-def _tolerance(solution: Floats) -> float:
-    return RESIDUAL * max(1.0, np.abs(solution).max())
-
-
 def _iterate(matrix: sparse.sparray, right: Floats) -> Floats | None:
-    """BiCGSTAB, restarted from the true residual; None once that stops falling fast."""
+    """BiCGSTAB, as long as the residual falls fast."""
     # It breaks down on a residual that is mostly zeros, as a start at zero would often give.
-    solution = np.random.default_rng(0).random(len(right)) / len(right)
-    scaling, before = sparse.diags_array(1 / matrix.diagonal()), np.inf
-    while True:
-        residual = right - matrix @ solution
-        size = np.abs(residual).max()
-        if size <= _tolerance(solution):
-            return solution
-        if not size < before / 10:
-            return None
-        solution = solution + size * bicgstab(matrix, residual / size, rtol=1e-7, maxiter=100, M=scaling)[0]
-        before = size
+    start = np.random.default_rng(0).random(len(right)) / len(right)
+    method = partial(bicgstab, maxiter=100, M=sparse.diags_array(1 / matrix.diagonal()))
+    return _restarted(method, matrix, right, start, np.inf, 0.1)
 
 
 def _persist(matrix: sparse.sparray, right: Floats) -> Floats | None:
-    """GMRES, which costs more for each step but cannot break down; None once it stops gaining."""
-    solution, before = np.zeros(len(right)), np.inf
-    while True:
-        residual = right - matrix @ solution
-        if np.abs(residual).max() <= _tolerance(solution):
-            return solution
-        size = float(np.linalg.norm(residual))
-        if not size < 0.99 * before:
+    """GMRES, which costs more for each step but cannot break down, as long as it gains at all."""
+    return _restarted(partial(lgmres, maxiter=30), matrix, right, np.zeros(len(right)), 2, 0.99)
+
+
+def _restarted(method: Any, matrix: Any, right: Floats, solution: Floats, norm: float, fall: float) -> Floats | None:
+    """`method`, restarted from the true residual. None once a round leaves more than `fall` of that."""
+    before = np.inf
+    while np.abs(residual := right - matrix @ solution).max() > RESIDUAL * max(1.0, np.abs(solution).max()):
+        if not (size := float(np.linalg.norm(residual, norm))) < fall * before:
             return None
-        solution = solution + size * lgmres(matrix, residual / size, rtol=1e-7, maxiter=30)[0]
-        before = size
+        solution, before = solution + size * method(matrix, residual / size, rtol=1e-7)[0], size
+    return solution if np.isfinite(solution).all() else None
 
 
 def _fills_in(matrix: sparse.csr_array) -> bool:
