@@ -26,7 +26,8 @@ def bare(steps, seeds):
     """The kernel alone: nothing is measured, judged or written."""
     import numpy as np
 
-    from untriad.engine.batch import Batch, configure
+    from untriad.engine.batch import Batch
+    from untriad.engine.control.tuning import configure
     from untriad.experiments.simulation.experiment import Experiment
 
     algorithms = [make_algorithm(ALGORITHM, step_size=size, **OPTIONS) for size in STEP_SIZES]

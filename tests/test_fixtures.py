@@ -53,3 +53,35 @@ def test_a_new_sweep_has_the_columns_of_the_stored_one(tmp_path):
             }
         rows = connection.read_parquet(str(STORED / "sweep/results.parquet")).select("seed, status, error").fetchall()
     assert rows == list(zip([0, 1, 0, 1], ["unsettled"] * 2 + ["diverged"] * 2, ERRORS, strict=True))
+
+
+def test_a_stored_sweep_resumes_unless_its_rule_has_changed(tmp_path):
+    """The stored sweep was cut short. Its rules are `tdrc`, which had no beta then, and the manual's example."""
+
+    def spec(limit):
+        class HuberTD(ut.Algorithm):
+            state_values = True
+
+            @staticmethod
+            def rule(t):
+                error = t.reward + t.discount * t.next_target_value - t.value
+                return ut.update(x=t.rho * max(-limit, min(error, limit)))
+
+        grids = [{"algorithm": [HuberTD, "tdrc"], "ridge": 0}, {"algorithm": "tdrc", "aux_step_size": 0.02}]
+        shared = {"problem": "baird-prediction", "steps": 1000, "seeds": 2, "record_every": 500, "step_size": 0.01}
+        return shared | {"grid": grids}
+
+    folder = shutil.copytree(STORED / "half-sweep", tmp_path / "old")
+    with pytest.raises(ut.InputError, match="the rules have changed"):
+        ut.sweep(spec(2.0), folder)
+    resumed, whole = ut.sweep(spec(1.0), folder), ut.sweep(spec(1.0), tmp_path / "new")
+    assert (resumed.runs, resumed.resumed) == (6, 4)
+    np.testing.assert_allclose(resumed.to_frame()["error"], whole.to_frame()["error"], rtol=1e-9)
+    assert json.loads((folder / "sweep.json").read_text()) == json.loads((tmp_path / "new/sweep.json").read_text())
+
+
+def test_a_checkpoint_is_continued_though_its_algorithm_has_gained_a_setting(tmp_path):
+    checkpoint = shutil.copy(STORED / "qrc-checkpoint.npz", tmp_path)
+    with pytest.raises(ut.InputError, match="differs in its algorithm"):
+        ut.train("FrozenLake-v1", algorithm=ut.QRC(beta=2), steps=3000, checkpoint=checkpoint)
+    assert ut.train("FrozenLake-v1", algorithm="qrc", steps=3000, checkpoint=checkpoint).info["resumed_from"] > 0

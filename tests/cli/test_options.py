@@ -29,6 +29,8 @@ def parse(line):
         ("-a td --target-rate .5 --inner-radius none --outer-radius 3", ut.TD(target=ut.Polyak(0.5, None, 3))),
         ("-a q-learning --temperature 2 --softmax-share 0.1", ut.QLearning(temperature=2, softmax_share=0.1)),
         ("--algorithm q-learning --epsilon 0", ut.QLearning(epsilon=0)),
+        ("-a tdrc --beta 0.5 --aux-step-size 0.1", ut.TDRC(beta=0.5, aux_step_size=0.1)),
+        ("-a semi-gradient-differential-td --set rate-ratio=2", ut.SemiGradientDifferentialTD(rate_ratio=2)),
     ],
 )
 def test_options_spell_the_algorithm(line, expected):
@@ -62,3 +64,16 @@ def test_a_bad_option_is_named(cli, options, named):
     outcome = cli(f"simulate baird-prediction -a td --json {options}")
     assert (outcome.code, outcome.out) == (2, "")
     assert named in outcome.err
+
+
+def test_a_class_of_your_own_is_named_by_its_file(tmp_path):
+    file = tmp_path / "rules.py"
+    file.write_text(
+        "from dataclasses import dataclass\nimport untriad as ut\n"
+        "@dataclass(frozen=True, kw_only=True)\nclass Mine(ut.TD):\n    clip: float\n"
+    )
+    assert parse(f"-a {file}:Mine --set clip=0.5")[0].settings.clip == 0.5
+    mistakes = {"Mine": "needs a value for clip", "Mine --set clip": "NAME=VALUE", "Mien": "Choose from: Mine"}
+    for rest, cause in mistakes.items():
+        with pytest.raises(ut.InputError, match=cause):
+            parse(f"-a {file}:{rest}")

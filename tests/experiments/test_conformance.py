@@ -30,7 +30,7 @@ def test_rules_conform(algorithm):
         (lambda t: td_error(t), "must return"),
         (lambda t: ut.update(x=td_error(t)), "ignores `rho`"),
         (lambda t: ut.update(x=t.rho * (t.reward + 0.9 * t.next_value - t.value)), "past the end"),
-        (lambda t: ut.update(x=t.rho * td_error(t), reward_rate=t.reward), "differential = True"),
+        (lambda t: ut.update(x=t.rho * td_error(t), next_x=t.discount * t.reward), "gradient = True"),
         (lambda t: ut.update(x=t.rho * math.inf), "not finite"),
         (lambda t: ut.update(x=t.rho * (t.reward - t.value)), "cycle of three states"),
     ],

@@ -1,14 +1,20 @@
 """The settings that all algorithms share, and the facts by which the rest of the library tells them apart."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+import math
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any, ClassVar, Literal
 
 from untriad._base.errors import InputError, number, unknown
-from untriad.algorithms.rule import Transition, Update
+from untriad.algorithms.rule import Settings, Transition, Update
 from untriad.algorithms.schedules import AUTO, Auto, Schedule, check_schedule
 from untriad.algorithms.targets import Periodic, Polyak, Target
 
 PENALTIES = ("ridge", "norm")
+_ONES = ("rho", "rate_step_size", "step_size", "squared_norm")
+_BLANK: dict[str, Any] = {name: float(name in _ONES) for name in Transition._fields} | {"ends": False}
+_NUDGE = 2.0**-20  # small enough to pass a clip
+ADDED = {"added": True}  # the metadata of a field that stored sweeps and checkpoints may be older than
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +23,7 @@ class Algorithm:
 
     A number is used exactly as given. With `step_size="auto"` the steps decay and the iterates are averaged.
     `penalty="ridge"` subtracts `ridge·w` from each step, and `"norm"` subtracts `ridge·w/‖w‖`.
+    Each numeric field that a subclass adds is a setting, which its rule reads as `t.settings.<name>`.
     """
 
     step_size: Schedule = AUTO
@@ -47,6 +54,38 @@ class Algorithm:
             raise unknown("penalty", self.penalty, PENALTIES)
         if not isinstance(self.target, Polyak | Periodic | None):
             raise InputError(f"target must be Polyak(...), Periodic(...) or None, not {self.target!r}.")
+        for field in fields(self)[len(fields(Algorithm)) :]:
+            value = vars(self)[field.name]
+            if isinstance(field.default, Real) and not (isinstance(value, Real) and value == value):
+                raise InputError(f"{field.name} must be a number, not {value!r:.80}.")
+
+    @property
+    def settings(self) -> Settings:
+        """What the rule sees as `t.settings`. A field that is None or "same" is NaN there."""
+        own = {field.name: vars(self)[field.name] for field in fields(self)[len(fields(Algorithm)) :]}
+        numbers = {name: math.nan if value in (None, "same") else value for name, value in own.items()}
+        return Settings(**{name: float(value) for name, value in numbers.items() if isinstance(value, Real)})
+
+    def ask(self, **given: Any) -> Update:
+        """The rule's answer to a transition with these fields. Of the others, ρ and the sizes are 1, and the rest 0."""
+        return self.rule(Transition(**_BLANK | given)._replace(settings=self.settings))
+
+    def centring(self, discount: float) -> float:
+        """The share of r̄ that the rule takes off the reward, on a step with this discount: 1 in reward centring."""
+        nudges = {"reward": 0.0}, {"reward": _NUDGE}, {"reward_rate": _NUDGE, "target_reward_rate": _NUDGE}
+        answers = [self.ask(discount=discount, ends=discount == 0, **nudge)[:3] for nudge in nudges]
+        effects = [(paid - still, still - centred) for still, paid, centred in zip(*answers, strict=True)]
+        of_reward, of_rate = max(effects, key=lambda effect: abs(effect[0]))
+        return of_rate / of_reward if of_reward else 0.0
+
+    def shifts_evenly(self, discount: float) -> bool:
+        """Whether centring lowers all values alike although episodes end: the last step must take off r̄/(1 − γ)."""
+        return math.isclose(self.centring(0.0) * (1 - discount), self.centring(discount), abs_tol=1e-6)
+
+    def identity(self) -> dict[str, Any]:
+        """The fields by which a stored run is recognised. One that was added later counts only if it is changed."""
+        found = ((field, vars(self)[field.name]) for field in fields(self))
+        return {field.name: value for field, value in found if field.metadata != ADDED or value != field.default}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,11 +3,12 @@
 Here `δ = R + γx'ᵀw − xᵀw`, and h, the second weight vector, is the engine's u.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Literal
 
 from untriad._base.errors import number
-from untriad.algorithms.base import Algorithm, Control
+from untriad.algorithms.base import ADDED, Algorithm, Control
 from untriad.algorithms.rule import Transition, Update, update
 from untriad.algorithms.schedules import Auto
 from untriad.algorithms.targets import Target
@@ -34,6 +35,19 @@ class _TwoVectors(Classic):
 
 
 @dataclass(frozen=True, kw_only=True)
+class _Regularized(_TwoVectors):
+    beta: float = field(default=1.0, metadata=ADDED)  # the ridge on h
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        number("beta", self.beta)
+
+    @staticmethod
+    def rule(t: Transition) -> Update:
+        return _corrected(t, t.settings.beta)
+
+
+@dataclass(frozen=True, kw_only=True)
 class _SemiGradientDifferential(Classic):
     rate_ratio: float = 1.0  # κ: the step size of r̄ over that of w
 
@@ -46,24 +60,24 @@ class _SemiGradientDifferential(Classic):
     @staticmethod
     def rule(t: Transition) -> Update:
         error = t.rho * (td_error(t) - t.reward_rate)
-        return update(x=error, reward_rate=error)
+        return update(x=error, reward_rate=error, rate_step_size=t.settings.rate_ratio * t.step_size)
 
 
 def td_error(t: Transition) -> float:
     return t.reward + t.discount * t.next_value - t.value
 
 
-def _corrected(t: Transition, decay: float) -> Update:
-    error = t.rho * td_error(t)
-    return update(x=error, next_x=-t.rho * t.discount * t.aux_value, aux=error - t.aux_value, aux_decay=decay)
+def _aux_step(t: Transition) -> float:
+    return t.step_size if math.isnan(t.settings.aux_step_size) else t.settings.aux_step_size
+
+
+def _corrected(t: Transition, beta: float) -> Update:
+    error, correction = t.rho * td_error(t), -t.rho * t.discount * t.aux_value
+    return update(x=error, next_x=correction, aux=error - t.aux_value, aux_decay=beta, aux_step_size=_aux_step(t))
 
 
 def tdc(t: Transition) -> Update:
     return _corrected(t, 0.0)
-
-
-def tdrc(t: Transition) -> Update:
-    return _corrected(t, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +90,9 @@ class GTD2(_TwoVectors):
     @staticmethod
     def rule(t: Transition) -> Update:
         pull = t.rho * t.aux_value
-        return update(x=pull, next_x=-t.discount * pull, aux=t.rho * td_error(t) - t.aux_value)
+        return update(
+            x=pull, next_x=-t.discount * pull, aux=t.rho * td_error(t) - t.aux_value, aux_step_size=_aux_step(t)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,11 +105,10 @@ class TDC(_TwoVectors):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TDRC(TDC):
-    """`TDC` with `h += α((ρδ − xᵀh)x − h)` (Ghiassian et al. 2020)."""
+class TDRC(_Regularized, TDC):
+    """`TDC` with `h += αₕ((ρδ − xᵀh)x − βh)` (Ghiassian et al. 2020)."""
 
     name = "tdrc"
-    rule = staticmethod(tdrc)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,11 +120,10 @@ class GreedyGQ(_TwoVectors, Control):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QRC(GreedyGQ):
+class QRC(_Regularized, GreedyGQ):
     """`GreedyGQ` with h as in `TDRC` (Ghiassian et al. 2020)."""
 
     name = "qrc"
-    rule = staticmethod(tdrc)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Algorithms by name, from the flat options of a command line."""
 
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from types import MappingProxyType
 from typing import Any
 
@@ -25,7 +25,7 @@ POLYAK_OPTIONS = {"target_rate": "rate", "inner_radius": "inner_radius", "outer_
 TARGET_OPTIONS = (*POLYAK_OPTIONS, "target_period", "no_target")
 
 
-def make_algorithm(algorithm: str | Algorithm | type[Algorithm], **options: Any) -> Algorithm:
+def make_algorithm(algorithm: str | Algorithm | type[Algorithm], /, **options: Any) -> Algorithm:
     """The algorithm of that name or class; an `Algorithm` passes through.
 
     The options are its fields, with the target network spelled out as `target_rate`, `inner_radius`,
@@ -38,6 +38,9 @@ def make_algorithm(algorithm: str | Algorithm | type[Algorithm], **options: Any)
     for option in options:
         if option not in (*own, *TARGET_OPTIONS):
             raise unknown(f"{kind.name} option", option, (*own, *TARGET_OPTIONS))
+    for field in fields(kind):
+        if field.default is MISSING and field.default_factory is MISSING and field.name not in options:
+            raise InputError(f"{kind.name} needs a value for {field.name}.")
     return kind(**{name: options[name] for name in own if name in options}, **_target(options))
 
 

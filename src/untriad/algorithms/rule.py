@@ -4,7 +4,16 @@ The engine compiles the rule into its kernels, which do all the vector work. A p
 the rule ignores is never computed, and a coefficient that it leaves out costs nothing.
 """
 
+import math
+from types import SimpleNamespace
 from typing import NamedTuple
+
+
+class Settings(SimpleNamespace):
+    """An algorithm's numeric fields, as floats."""
+
+    def __getattr__(self, name: str) -> float:
+        raise AttributeError(f"it has no setting {name!r}, which must be a numeric field of a frozen @dataclass")
 
 
 class Transition(NamedTuple):
@@ -24,6 +33,9 @@ class Transition(NamedTuple):
     second_memory: float
     ends: bool  # the episode is terminated or truncated here
     rate_step_size: float  # the step size of r̄, for a rule that learns other scalars in `memory`
+    step_size: float = 0.0  # α
+    squared_norm: float = 0.0  # ‖x‖²
+    settings: Settings = Settings()
 
 
 class Update(NamedTuple):
@@ -36,6 +48,8 @@ class Update(NamedTuple):
     reward_rate: float
     memory: float
     second_memory: float
+    aux_step_size: float = math.nan
+    rate_step_size: float = math.nan
 
 
 def update(
@@ -46,11 +60,13 @@ def update(
     reward_rate: float = 0.0,
     memory: float = 0.0,
     second_memory: float = 0.0,
+    aux_step_size: float = math.nan,
+    rate_step_size: float = math.nan,
 ) -> Update:
-    """`w += α(x·x + next_x·x̄')`; `u += α(aux·x − aux_decay·u)`; `r̄ += α·reward_rate`.
+    """`w += α(x·x + next_x·x̄')`; `u += aux_step_size·(aux·x − aux_decay·u)`; `r̄ += rate_step_size·reward_rate`.
 
-    The engine applies the step sizes and the penalty, and carries both memories to the next step.
+    The engine applies the penalty, carries both memories to the next step, and chooses a step size that is left out.
     """
-    return Update(
-        float(x), float(next_x), float(aux), float(aux_decay), float(reward_rate), float(memory), float(second_memory)
-    )
+    vectors = float(x), float(next_x), float(aux), float(aux_decay)
+    scalars = float(reward_rate), float(memory), float(second_memory), float(aux_step_size), float(rate_step_size)
+    return Update(*vectors, *scalars)

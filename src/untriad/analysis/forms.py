@@ -9,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
-from untriad.algorithms import Algorithm, DifferentialQEvaluation, GradientQLearning, QEvaluation, Transition
+from untriad.algorithms import Algorithm, DifferentialQEvaluation, GradientQLearning, QEvaluation
 from untriad.solvers.transitions import WeightedTransitions
 
 INPUTS = (
@@ -29,13 +29,16 @@ class Unanalysable(InputError):
 class Form:
     matrix: Floats  # from `INPUTS` to the outputs; the last is the memory's change for a step size of 1
     aux_decay: float
+    aux_step: float | None  # the step size of u, if it is a constant
+    aux_ratio: float  # otherwise, that over the step size of w
+    rate_ratio: float | None  # the same for r̄, unless the engine chooses its step
     emphatic: bool  # the memory is the follow-on trace, which weights the whole update
     paper: bool  # it is one of the paper's updates, to which the theorems and shortcuts apply
 
 
 def form_of(transitions: WeightedTransitions, algorithm: Algorithm) -> Form:
     """Raises `Unanalysable` unless the rule is linear."""
-    key: tuple[object, ...] = "form", type(algorithm), algorithm.target is None
+    key: tuple[object, ...] = "form", type(algorithm), algorithm.target is None, repr(algorithm.settings)
     return transitions.cached(key, lambda: _form(transitions, algorithm))
 
 
@@ -64,7 +67,8 @@ def _form(transitions: WeightedTransitions, algorithm: Algorithm) -> Form:
             idle = _probe(algorithm, np.zeros(len(INPUTS)), discount, step=0.0)
             emphatic = bool(idle[FOR_MEMORY]) and algorithm.state_values and not algorithm.differential
             matrix = _matrix(algorithm, discount, emphatic=emphatic)
-            cause = _flaw(transitions, algorithm, matrix, idle[-2], emphatic=emphatic)
+            cause = _unmodelled(algorithm, discount) or _flaw(transitions, algorithm, matrix, idle[-2], emphatic)
+            slow, fast = algorithm.ask(step_size=0.5), algorithm.ask(step_size=1.0)
     except (ArithmeticError, ValueError):
         cause = "its update is not linear in the predictions and the reward"
     except Exception as error:  # a user's rule may raise anything; the engine says more when it compiles it
@@ -74,9 +78,26 @@ def _form(transitions: WeightedTransitions, algorithm: Algorithm) -> Form:
     matrix = _as_run(matrix, algorithm)
     like = DifferentialQEvaluation() if algorithm.differential else QEvaluation()
     model = _as_run(_matrix(GradientQLearning() if algorithm.gradient else like, discount), algorithm)
-    own_steps = hasattr(algorithm, "aux_step_size") or hasattr(algorithm, "rate_ratio")
-    departs = emphatic or own_steps or idle[-2] or (algorithm.gradient and algorithm.differential)
-    return Form(matrix, float(idle[-2]), emphatic, not departs and np.allclose(matrix, model, rtol=1e-12, atol=0))
+    aux, rate = (None if np.isnan(size) else size for size in fast[-2:])
+    constant = aux if slow.aux_step_size == aux else None
+    departs = emphatic or (aux, rate) != (None, None) or idle[-2] or (algorithm.gradient and algorithm.differential)
+    paper = not departs and np.allclose(matrix, model, rtol=1e-12, atol=0)
+    return Form(matrix, float(idle[-2]), constant, aux or 1.0, rate, emphatic, paper)
+
+
+def _unmodelled(algorithm: Algorithm, discount: float) -> str | None:
+    """What the rule does that a `Form` cannot hold."""
+    for trial, (step, size) in product(_TRIALS.tolist(), product((1e-9, 1e9), repeat=2)):
+        given = dict(zip(INPUTS, trial, strict=True), discount=discount)
+        plain, found = algorithm.ask(**given), algorithm.ask(**given, step_size=step, squared_norm=size)
+        if plain.reward_rate and not algorithm.differential:
+            return "it learns a reward rate under a discount"
+        if not np.array_equal(found[:-2], plain[:-2], equal_nan=True):
+            return "its update depends on the step size or on ‖x‖²"
+        aux, rate = algorithm.ask(step_size=1.0)[-2:]
+        if not any(np.allclose(found[-2:], [each, step * rate], atol=0, equal_nan=True) for each in (aux, step * aux)):
+            return "the step sizes of u and r̄ are not in proportion to that of w"
+    return None
 
 
 def _probe(
@@ -84,9 +105,7 @@ def _probe(
 ) -> Floats:
     """The outputs, then the decay of u and the second memory."""
     given = dict(zip(INPUTS, inputs.tolist(), strict=True))
-    found = algorithm.rule(
-        Transition(**given, discount=discount, rho=rho, second_memory=0.0, ends=ends, rate_step_size=step)
-    )
+    found = algorithm.ask(**given, discount=discount, rho=rho, ends=ends, rate_step_size=step)
     outputs = found.x, found.next_x, found.aux, found.reward_rate, found.memory - given["memory"]
     return np.array([*outputs, found.aux_decay, found.second_memory])
 
@@ -100,7 +119,7 @@ def _matrix(algorithm: Algorithm, discount: float, rho: float = 1.0, *, emphatic
 
 
 def _flaw(
-    transitions: WeightedTransitions, algorithm: Algorithm, matrix: Floats, decay: float, *, emphatic: bool
+    transitions: WeightedTransitions, algorithm: Algorithm, matrix: Floats, decay: float, emphatic: bool
 ) -> str | None:
     """Why the rule's mean is not `matrix` applied to the transitions, which hold ρ and show an end as no successor."""
     plain = _matrix(algorithm, transitions.discount, 0.0, emphatic=emphatic) if algorithm.state_values else 0 * matrix

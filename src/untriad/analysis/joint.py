@@ -50,11 +50,10 @@ class JointSystem(System):
         own, fed, paid = _blocks(form, found, ahead, float(shares.sum()))
 
         # A constant step for u comes to outrun steps that decay, so u is then always at rest.
-        aux_step, step = getattr(algorithm, "aux_step_size", "same"), algorithm.step_size
-        self._at_rest = aux_step != "same" and not isinstance(step, int | float)
-        ratio = 1.0 if aux_step == "same" or self._at_rest else aux_step / step  # type: ignore[operator]
-        rate = getattr(algorithm, "rate_ratio", 1.0)
-        speeds = np.repeat([1.0, rate, ratio, rate], [size, 1, size, 1])
+        step = algorithm.step_size
+        self._at_rest = form.aux_step is not None and not isinstance(step, int | float)
+        ratio = form.aux_step / step if form.aux_step is not None and isinstance(step, int | float) else form.aux_ratio
+        speeds = np.repeat([1.0, 1.0 if form.rate_ratio is None else form.rate_ratio, ratio, 1.0], [size, 1, size, 1])
         own, fed, paid = speeds[:, None] * own, speeds[:, None] * fed, speeds * paid
 
         rates = int(algorithm.differential)

@@ -12,8 +12,8 @@ from untriad._base.errors import InputError, unknown
 from untriad.algorithms import Algorithm, Control, make_algorithm
 from untriad.analysis.linear import scaled_rows, span
 from untriad.policies.exploration import softmax
-from untriad.problems import Problem, discount_of, policy_values, true_values, visitation
-from untriad.solvers.transitions import WeightedTransitions, dense, from_problem
+from untriad.problems import Problem, discount_of, policy_values, true_values
+from untriad.solvers.transitions import WeightedTransitions, dense, from_problem, row_shares
 
 _MOST_PROJECTED = 4096  # features, other than a table's, for which the projection is worked out
 _MOST_HELD = 2**22  # predictions at a time, and actions in the policies whose values are kept
@@ -40,11 +40,36 @@ def truth_of(problem: Problem, algorithm: Algorithm) -> tuple[Floats, Flags]:
     return truth, ~np.repeat(problem.terminal, len(truth) // problem.n_states)
 
 
+def rate_worth(problem: Problem, algorithm: Algorithm) -> Floats | float:
+    """What a reward rate of 1 adds to each row's value, where a discounted rule has taken it off the rewards."""
+    discount = discount_of(problem)
+    each, last = algorithm.centring(discount), algorithm.centring(0.0)
+    if not problem.terminal.any():
+        return each / (1 - discount)
+    if algorithm.shifts_evenly(discount):
+        return last
+    if algorithm.control:
+        raise InputError(f"{algorithm.name} centres the rewards, which changes the best policy where episodes end.")
+
+    def solve() -> Floats:
+        ending = (problem.transitions @ problem.terminal).reshape(problem.behavior.shape)
+        return truth_of(problem.replace(rewards=each + (last - each) * ending), algorithm)[0][:, None]
+
+    return problem.cached(("rate worth", algorithm.state_values, each, last), solve)
+
+
+def _predictions(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
+    """Rows × estimates: `Xw`, with what centring took off."""
+    found = problem.feature_matrix(algorithm) @ estimates[:, :-1].T
+    centred = not algorithm.differential and estimates[:, -1].any()
+    return found + rate_worth(problem, algorithm) * estimates[:, -1] if centred else found
+
+
 def errors(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
     """`‖Xw − truth‖₂` over non-terminal states. Differential values are first shifted by the best constant."""
     truth, live = truth_of(problem, algorithm)
     with np.errstate(all="ignore"):
-        gaps = (problem.feature_matrix(algorithm) @ estimates[:, :-1].T - truth[:, None])[live]
+        gaps = (_predictions(problem, algorithm, estimates) - truth[:, None])[live]
         if algorithm.differential:
             gaps -= gaps.mean(axis=0)
         return np.sqrt(np.einsum("ij,ij->j", gaps, gaps))
@@ -55,9 +80,7 @@ def values(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
     if algorithm.differential:
         return estimates[:, -1]
     with np.errstate(all="ignore"):
-        return problem.start @ _state_values(
-            problem, algorithm, problem.feature_matrix(algorithm) @ estimates[:, :-1].T
-        )
+        return problem.start @ _state_values(problem, algorithm, _predictions(problem, algorithm, estimates))
 
 
 def _state_values(problem: Problem, algorithm: Algorithm, predictions: Floats) -> Floats:
@@ -72,8 +95,8 @@ def _state_values(problem: Problem, algorithm: Algorithm, predictions: Floats) -
 
 def _weighted_errors(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
     """The root of the mean squared error, under the visitation of the problem's behavior."""
-    shares = _model(problem, algorithm).shares
-    gaps = problem.feature_matrix(algorithm) @ estimates[:, :-1].T - truth_of(problem, algorithm)[0][:, None]
+    shares = row_shares(problem, algorithm)
+    gaps = _predictions(problem, algorithm, estimates) - truth_of(problem, algorithm)[0][:, None]
     if algorithm.differential:
         gaps -= shares @ gaps
     return np.sqrt(shares @ gaps**2)
@@ -82,7 +105,7 @@ def _weighted_errors(problem: Problem, algorithm: Algorithm, estimates: Floats) 
 def _projected_errors(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
     """`‖E[δx]‖` in the metric of C⁻¹. Under average reward, δ holds r̄ and x gains a constant 1."""
     model = _model(problem, algorithm)
-    predictions = model.features @ estimates[:, :-1].T
+    predictions = _predictions(problem, algorithm, estimates)
     following = _state_values(problem, algorithm, predictions)
     misses = model.rewards[:, None] + model.discount * model.expected(following) - predictions
     if algorithm.differential:
@@ -132,7 +155,7 @@ def _policy_values(problem: Problem, algorithm: Algorithm, estimates: Floats) ->
             return np.nan  # undiscounted, and the policy never ends
 
     value_of = problem.cached(("greedy", average), lambda: lru_cache(_MOST_HELD // (shape[0] + 64))(solve))
-    table = (problem.feature_matrix(algorithm) @ estimates[:, :-1].T).T.reshape(len(estimates), *shape)
+    table = _predictions(problem, algorithm, estimates).T.reshape(len(estimates), *shape)
     best = (table == table.max(axis=2, keepdims=True)) | problem.terminal[:, None]
     packed = np.packbits(best.reshape(len(table), problem.behavior.size), axis=1)
     finite = np.count_nonzero(~np.isfinite(table), axis=(1, 2)) == 0
@@ -143,9 +166,7 @@ def _model(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
     """The transitions under the problem's own behavior, so that all settings are measured alike."""
 
     def build() -> WeightedTransitions:
-        visits = visitation(problem)
-        shares = visits.sum(axis=1) if algorithm.state_values else visits.ravel()
-        return replace(from_problem(problem, algorithm), shares=shares, behavior=None)
+        return replace(from_problem(problem, algorithm), shares=row_shares(problem, algorithm), behavior=None)
 
     return problem.cached(("measured", algorithm.state_values, algorithm.control, algorithm.differential), build)
 

@@ -139,7 +139,7 @@ def _holds_at_pace(transitions: WeightedTransitions, algorithm: Algorithm, syste
 
     def reduced(rate_pace: float) -> tuple[np.ndarray, np.ndarray]:
         speeds = np.full(len(basis), 1 / size)
-        if step == AUTO and not hasattr(algorithm, "rate_ratio"):
+        if step == AUTO and form_of(transitions, algorithm).rate_ratio is None:
             speeds[transitions.n_features :] = rate_pace
         return (basis.T * speeds) @ system.held(ridge) @ basis, (basis.T * speeds) @ system.cross @ basis
 

@@ -1,12 +1,13 @@
 """The options that commands share. Only their syntax is checked here; the library judges their values."""
 
+import runpy
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
-from untriad._base.errors import InputError, whole
+from untriad._base.errors import InputError, unknown, whole
 from untriad.algorithms import ALGORITHMS, Algorithm, make_algorithm
 
 
@@ -47,7 +48,8 @@ def _number(text: str) -> float | str:
 ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help="A built-in name, or a .json or .npz file.")]
 # \b keeps the help's lines as they are, where wrapping would break the names at their hyphens.
 AlgorithmName = Annotated[
-    str, typer.Option("--algorithm", "-a", metavar="NAME", help="\n".join(("\b", "One of:", *ALGORITHMS)))
+    str,
+    typer.Option("--algorithm", "-a", metavar="NAME", help="\n".join(("\b", "FILE.py:CLASS, or one of:", *ALGORITHMS))),
 ]
 Seed = Annotated[int, count_option("The first random seed.", low=0)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the summary.")]
@@ -73,6 +75,32 @@ class AlgorithmOptions:
     temperature: Annotated[Any, number_option("Control: temperature of the softmax (default 1).")] = None
     softmax_share: Annotated[Any, number_option("Control: share of actions taken by the target's softmax.")] = None
     epsilon: Annotated[Any, number_option("Control: act at random at this rate, and greedily otherwise.")] = None
+    aux_step_size: Annotated[Any, number_option("Gradient baselines: step size of the second vector.", "same")] = None
+    beta: Annotated[Any, number_option("tdrc and qrc: ridge on the second vector (default 1).")] = None
+    rate_ratio: Annotated[Any, number_option("Semi-gradient: the reward rate's step over the weights'.")] = None
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=X", help="Any setting of the rule. It may be repeated.")
+    ] = None
 
     def algorithm(self, name: str) -> Algorithm:
-        return make_algorithm(name, **{option: value for option, value in vars(self).items() if value is not None})
+        options = {option: value for option, value in vars(self).items() if value is not None}
+        for setting in options.pop("settings", ()):
+            key, equals, text = setting.partition("=")
+            key = key.strip().replace("-", "_")
+            if not equals or key in options:
+                raise InputError(f"--set takes NAME=VALUE, for a setting that is not given twice, not {setting!r}.")
+            options[key] = {"true": True, "false": False}.get(text.lower(), _number(text))
+        return make_algorithm(_own_class(name) if ".py:" in name else name, **options)
+
+
+def _own_class(name: str) -> type[Algorithm]:
+    """The class that FILE.py:CLASS names. Only the command line may ask for this: a data file never runs code."""
+    file, _, wanted = name.rpartition(":")
+    try:
+        found = runpy.run_path(file)
+    except Exception as error:  # a user's file may raise anything
+        raise InputError(f"Cannot load {file}: {type(error).__name__}: {error}") from None
+    kinds = {key: each for key, each in found.items() if isinstance(each, type) and issubclass(each, Algorithm)}
+    if wanted not in kinds:
+        raise unknown(f"algorithm class in {file}:", wanted, kinds)
+    return kinds[wanted]

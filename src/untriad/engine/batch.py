@@ -2,111 +2,97 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from untriad._base.arrays import Floats
-from untriad.algorithms import AUTO, Algorithm, Control, Decay, Periodic, Polyak
-from untriad.algorithms.schedules import Schedule
-from untriad.engine.kernel import kernel_for
+from untriad._base.errors import InputError
+from untriad.algorithms import Algorithm, Control, Polyak
+from untriad.engine import loop, step
+from untriad.engine.cpu.binding import bind, rule_fingerprint, rule_words
 from untriad.engine.sources import chain, stream
 from untriad.engine.sources.randomness import stream_of
-from untriad.engine.state import NEVER, RUN, WINDOWS, Memory
+from untriad.engine.state import WINDOWS, Memory
 from untriad.engine.stores import dense, sparse
 
-_OPEN_HORIZON = 100.0  # assumed where neither a discount nor a model gives one
+_compiled: dict[object, Callable[..., None]] = {}
 _CACHE_LINE = 8  # floats
 
 
-@dataclass(frozen=True)
-class Scales:
-    """What is known of the data before the first step. A stream shows its sizes as it goes."""
-
-    mean_size: float = 0.0  # of ρ‖x‖²
-    peak_size: float = 0.0
-    peak_reward: float = 0.0
-    horizon: float | None = None  # steps over which rewards count
-    spread: float | None = None  # the mean size over the rate of the slowest direction
-    ridge: float | None = None  # the automatic ridge, if analysis has chosen one
-    ridge_reason: str = ""
-    goal: Floats | None = None  # the [w; r̄] at which analysis says that the run settles
+def learns_rate(algorithm: Algorithm) -> bool:
+    """Whether a run has a reward rate. It is read off the rule's code, so that no setting's value changes it."""
+    return algorithm.differential or "reward_rate" in rule_words(algorithm.rule)[1]
 
 
-def configure(algorithm: Algorithm, discount: float, initial: Floats, scales: Scales) -> np.ndarray:
-    """The record of a run that has not begun."""
-    run = np.zeros((), RUN)
-    target = algorithm.target
-    polyak = target if isinstance(target, Polyak) else None
-    inner, outer = (_radius(polyak.inner_radius), _radius(polyak.outer_radius)) if polyak else (math.inf, math.inf)
-    period = target.every if isinstance(target, Periodic) else NEVER
-    aux_step_size = getattr(algorithm, "aux_step_size", "same")
-    fields = {
-        "given_step_size": _schedule(algorithm.step_size),
-        "given_target_rate": _schedule(polyak.rate if polyak else 0.0),
-        "given_aux_step_size": math.nan if aux_step_size == "same" else aux_step_size,
-        "rate_ratio": getattr(algorithm, "rate_ratio", math.nan),
-        "given_inner_radius": inner,
-        "given_outer_radius": outer,
-        "inner_radius": 0.0 if math.isnan(inner) else inner,
-        "outer_radius": 0.0 if math.isnan(outer) else outer,
-        "outer_only": inner == math.inf and outer != math.inf,
-        "ridge": (scales.ridge or 0.0) if algorithm.ridge == AUTO else algorithm.ridge,
-        "ridge_rises": algorithm.ridge == AUTO,
-        "analysed": scales.ridge is not None,
-        "guarded": algorithm.ridge == AUTO or (algorithm.gradient and algorithm.step_size == AUTO),
-        "caution": 1.0,
-        "norm_penalty": algorithm.penalty == "norm",
-        "averaged": algorithm.step_size == AUTO,
-        "gradient": algorithm.gradient,
-        "tied": target is None,
-        "period": period,
-        "next_copy": period,
-        "discount": discount,
-        "size": len(initial),
-        "peak_initial": np.abs(initial).max(),
-        "initial_norm": np.linalg.norm(initial),
-        "mean_size": scales.mean_size,
-        "peak_size": scales.peak_size,
-        "peak_reward": scales.peak_reward,
-        "horizon": scales.horizon or (1 / (1 - discount) if discount < 1 else _OPEN_HORIZON),
-        "spread": scales.spread or len(initial),
+def kernel_for(algorithm: Algorithm, store: ModuleType, arguments: tuple[Any, ...]) -> Callable[..., None]:
+    """`loop.advance`, compiled for arguments like these."""
+    _, _, settings, data, rows, next_rows, _, _ = arguments
+    target, source = algorithm.target, chain if isinstance(data, chain.Chain) else stream
+    outer_only = isinstance(target, Polyak) and target.inner_radius is None and target.outer_radius is not None
+    rare = outer_only or algorithm.penalty == "norm"
+    parts = {
+        "store": store,
+        "source": source,
+        "SOFT": algorithm.soft,
+        "RATE": learns_rate(algorithm),
+        "GRADIENT": algorithm.gradient,
+        "RATIOS": algorithm.state_values,
+        "STREAM": source is stream,
+        "FOLLOWS": source is chain and isinstance(algorithm, Control) and algorithm.follows_target,
+        "TIED": target is None and not rare,  # there is no θ
+        "RARE": rare,  # only this kernel tests for those two
+        # The types only name the kernel, so that no two processes extend one cache index.
+        "TYPES": (settings.dtype.names, *(len(each[-1]) for each in (data, rows, next_rows))),
     }
-    if isinstance(algorithm, Control):
-        fields["temperature"] = algorithm.temperature
-        fields["follows_greedily"] = algorithm.epsilon is not None
-        fields["follow_share"] = algorithm.softmax_share if algorithm.epsilon is None else 1 - algorithm.epsilon
-    for name, value in fields.items():
-        run[name] = value
-    return run
+    key = rule_fingerprint(algorithm.rule), *parts.values()
+    if key not in _compiled:
+        try:
+            _compiled[key] = bind(loop.advance, step, rule=algorithm.rule, **parts).entry(*arguments)
+        except (NumbaError, UnsupportedBytecodeError, NotImplementedError, KeyError) as error:
+            raise _refusal(algorithm, error) from None
+    return _compiled[key]
 
 
-def _schedule(schedule: Schedule) -> tuple[float, float, float]:
-    if isinstance(schedule, Decay):
-        return schedule.start, schedule.power, schedule.delay
-    return math.nan if schedule == AUTO else float(schedule), 0.0, 1.0
+def _refusal(algorithm: Algorithm, error: Exception) -> InputError:
+    """Python names a setting or a coefficient that does not exist more plainly than the compiler does."""
+    cause = f"it must return `update(...)`, and use only numbers, `math`, and functions that do the same.\n{error}"
+    try:
+        with suppress(ArithmeticError, ValueError):
+            algorithm.ask()
+    except Exception as fault:
+        cause = f"{fault}."
+    return InputError(f"The rule of {algorithm.name} cannot be compiled: {cause}")
 
 
-def _radius(radius: float | str | None) -> float:
-    return math.inf if radius is None else math.nan if radius == AUTO else float(radius)
+def _settings(algorithm: Algorithm) -> np.ndarray:
+    """One record, so that the kernel is compiled for the settings' names and not for their values."""
+    values = vars(algorithm.settings)
+    for name in values.keys() & {"aux_step_size", "rate_ratio"}:  # one would expect the engine to apply these
+        if not math.isnan(values[name]) and name not in rule_words(algorithm.rule)[0]:
+            raise InputError(f"{name} would be dropped: the rule of {algorithm.name} never reads t.settings.{name}.")
+    return np.array([(0.0, *values.values())], np.dtype([(name, float) for name in ("_", *values)], align=True))
 
 
 class Batch:
-    """Runs that share a rule and their initial weights. One thread at a time may use a batch."""
+    """Runs that share a rule, its settings and their initial weights. One thread at a time may use a batch."""
 
     def __init__(
         self, algorithm: Algorithm, runs: np.ndarray, seeds: Sequence[int], initial: Floats, store: ModuleType
     ) -> None:
         self.algorithm, self.runs, self.initial = algorithm, runs, initial
-        runs["random"] = runs["salt"] = np.array([stream_of(seed) for seed in seeds], np.uint64)
+        self.learns_rate = learns_rate(algorithm)
+        runs["source"]["random"] = runs["source"]["salt"] = np.array([stream_of(seed) for seed in seeds], np.uint64)
         self._sums = np.zeros((len(runs), WINDOWS, len(initial) + 1))
         self._allocate(store)
         if initial.any():
-            outer, norm = runs["given_outer_radius"], runs["initial_norm"]
+            outer, norm = runs["given"]["outer_radius"], runs["scales"]["initial_norm"]
             trims = np.divide(outer, norm, out=np.ones(len(runs)), where=outer < norm)
-            runs["square"], runs["overlap"], runs["target_square"] = norm**2, trims * norm**2, (trims * norm) ** 2
+            own = runs["learned"]
+            own["square"], own["overlap"], own["target_square"] = norm**2, trims * norm**2, (trims * norm) ** 2
             self._write(initial[None], trims[:, None] * initial, np.zeros((1, 1)))
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -115,7 +101,7 @@ class Batch:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.algorithm, runs, self.initial, is_sparse, arrays = state
         saved, self.runs = Memory(*arrays), runs.copy()
-        self._sums = saved.sums.copy()
+        self._sums, self.learns_rate = saved.sums.copy(), learns_rate(self.algorithm)
         self._allocate(sparse if is_sparse else dense)
         self.runs[...] = runs
         self.memory.vectors[...], self.memory.changed[...], self.memory.listed[...] = saved[:3]
@@ -125,8 +111,8 @@ class Batch:
         vectors = _aligned(count * store.length(size)).reshape(count, -1)
         listed = np.zeros((count, size if store is sparse else 1), np.uint8)
         self.memory = Memory(vectors, np.zeros(listed.shape, np.uint32), listed, self._sums, np.zeros((count, 0)))
-        self.runs[["a", "b", "c", "e", "n_changed"]] = (1.0, 1.0, 1.0, 1.0, 0)
-        self.store = store
+        self.runs["store"][["a", "b", "c", "e", "n_changed"]] = (1.0, 1.0, 1.0, 1.0, 0)
+        self.store, self._settings = store, _settings(self.algorithm)
         self._changing: tuple[np.ndarray, ...] = self.runs.view(np.uint8), vectors, self._sums
         self._kernel: Callable[..., None] | None = None
 
@@ -135,13 +121,13 @@ class Batch:
         if self.store is sparse:
             self.memory.listed[:] = differs = theta != w
             for index in np.flatnonzero(differs.any(axis=1)):
-                count = self.runs["n_changed"][index] = differs[index].sum()
+                count = self.runs["store"]["n_changed"][index] = differs[index].sum()
                 self.memory.changed[index, :count] = np.flatnonzero(differs[index])
 
     def use(self, store: ModuleType) -> None:
         """Move the weights to the store that suits the next rows."""
         if store is not self.store:
-            blank = not (self.runs["steps"].any() or self.runs["initial_norm"].any())
+            blank = not (self.runs["steps"].any() or self.runs["scales"]["initial_norm"].any())
             vectors = [] if blank else [self.vectors(index) for index in range(len(self.runs))]
             self._allocate(store)
             if vectors:
@@ -162,14 +148,12 @@ class Batch:
     def advance(
         self, data: chain.Chain | stream.Stream, rows: Any, next_rows: Any, stops: np.ndarray, out: Floats
     ) -> None:
-        """See `kernel.advance`."""
+        """See `loop.advance`."""
         if 2 * data.n_next > self.memory.shares.shape[1]:
             self.memory = self.memory._replace(shares=np.zeros((len(self.runs), 2 * data.n_next + _CACHE_LINE)))
-        arguments = self.runs, self.memory, data, rows, next_rows, stops, out
+        arguments = self.runs, self.memory, self._settings, data, rows, next_rows, stops, out
         if self._kernel is None:
-            source = chain if isinstance(data, chain.Chain) else stream
-            unrolling = tuple(len(each[-1]) for each in (data, rows, next_rows))
-            self._kernel = kernel_for(self.algorithm, self.store, source, unrolling, arguments)
+            self._kernel = kernel_for(self.algorithm, self.store, arguments)
         self._kernel(*arguments)
 
 

@@ -17,46 +17,47 @@ TINY = 1e-140  # smaller weights are set to 0, since subnormal numbers are slow
 BLOWN_UP = 1e200  # ‖w‖² at which a run stops
 
 
-def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
-    return [(name, kind) for name in names.split()]
+def _record(floats: str = "", counts: str = "", flags: str = "", **others: Any) -> np.dtype[np.void]:
+    kinds = (floats, float), (counts, np.int64), (flags, bool)
+    return np.dtype([*others.items(), *((name, kind) for names, kind in kinds for name in names.split())], align=True)
 
 
-RUN = np.dtype(
-    [
-        # As the user set them. NaN asks for an automatic value; a schedule is start, power and delay.
-        *_fields((float, 3), "given_step_size given_target_rate"),
-        *_fields(
-            float,
-            "given_aux_step_size rate_ratio given_inner_radius given_outer_radius discount temperature follow_share",
-        ),
-        *_fields(np.int64, "size period"),
-        *_fields(bool, "norm_penalty tied follows_greedily outer_only averaged gradient"),
-        # In force now.
-        *_fields(
-            float, "keep shrink inner_square step_size rate_step_size target_rate ridge inner_radius outer_radius"
-        ),
-        # What the automatic values rest on. The size of a step's features is ρ‖x‖².
-        *_fields(float, "mean_size peak_size size_sum peak_reward peak_initial initial_norm horizon spread"),
-        # The learned scalars, with ‖w‖², ‖θ‖² and θᵀw. The last two are kept only if `outer_only`.
-        *_fields(float, "reward_rate target_reward_rate square target_square overlap"),
-        *_fields(float, "memory second_memory"),
-        # The sparse form: w = a·U, θ = b·V + c·U, u = e·H.
-        # b and c are read as a pair. Were they neighbours, that one load would stall on their two stores.
-        *_fields(float, "b a e c"),
-        *_fields(np.int64, "n_changed steps next_tick next_copy last_snapshot state"),
-        *_fields(np.uint64, "random salt"),
-        *_fields(bool, "stopped has_aux growing"),
-        # The guard. `misfit` sums squared Bellman errors, and `baseline` those that zeros would have.
-        # `paid` sums rewards and `ended` sums 1 − γ, so their ratio is the level of the behavior's own values.
-        *_fields(bool, "guarded ridge_rises analysed"),
-        *_fields(float, "caution misfit baseline latest_energy paid ended predicted predicted_square"),
-        *_fields(np.int64, "raised_at judged_at"),
-        # The record of progress. `energy` is the sum of (xᵀw)² in the current window.
-        *_fields(float, "energy sweeps"),
-        *_fields(np.int64, "window window_start last_tick"),
-        *_fields((float, WINDOWS), "window_energy window_steps window_snapshots"),
-    ],
-    align=True,
+# Each group has one owner, which alone changes it, but for the guard: that may raise the ridge and clear the monitor.
+RUN = _record(
+    "discount",
+    "size steps next_tick next_copy",
+    "stopped",
+    # The user's choices. NaN asks for an automatic value; a schedule is start, power and delay.
+    given=_record(
+        "inner_radius outer_radius temperature follow_share",
+        "period",
+        "norm_penalty tied follows_greedily outer_only averaged gradient",
+        step_size=(float, 3),
+        target_rate=(float, 3),
+    ),
+    # `tuning`: what is in force now, and what that rests on. The size of a step's features is ρ‖x‖².
+    tuned=_record("keep shrink inner_square step_size rate_step_size target_rate ridge inner_radius outer_radius"),
+    scales=_record("mean_size peak_size size_sum peak_reward peak_initial initial_norm horizon spread"),
+    # `step`: the learned scalars, with ‖w‖², ‖θ‖² and θᵀw. Those two are kept only if `outer_only`.
+    learned=_record("reward_rate target_reward_rate square target_square overlap memory second_memory"),
+    # `sparse`: w = a·U, θ = b·V + c·U, u = e·H.
+    # b and c are read as a pair. Were they neighbours, that one load would stall on their two stores.
+    store=_record("b a e c", "n_changed", "has_aux"),
+    source=_record(counts="state", random=np.uint64, salt=np.uint64),
+    # `misfit` sums squared Bellman errors, and `baseline` those that zeros would have.
+    # `endings` sums 1 − γ, so `rewards` over it is the level of the behavior's own values.
+    guard=_record(
+        "caution misfit baseline rewards endings predicted predicted_square",
+        "raised_at judged_at",
+        "active ridge_rises analysed",
+    ),
+    # `energy` is the sum of (xᵀw)² since the last tick.
+    monitor=_record(
+        "energy latest_energy sweeps",
+        "window window_start last_tick last_snapshot",
+        "growing",
+        **dict.fromkeys(("window_energy", "window_steps", "window_snapshots"), (float, WINDOWS)),
+    ),
 )
 
 

@@ -33,24 +33,27 @@ def _require(algorithm: Algorithm, holds: Any, otherwise: str) -> None:
         raise ConformanceError(f"{algorithm.name}: {otherwise}")
 
 
+def _same(first: Update, second: Update) -> bool:
+    return np.array_equal(first, second, equal_nan=True)
+
+
 def _check_declarations(algorithm: Algorithm) -> None:
     rng = np.random.default_rng(0)
     for _ in range(20):
-        drawn = dict(zip(Transition._fields, rng.normal(size=len(Transition._fields)).tolist(), strict=True))
-        given: dict[str, Any] = drawn | {"discount": _DISCOUNT, "rho": 1.0, "ends": False, "rate_step_size": _STEP}
-        t = Transition(**given)
-        result = algorithm.rule(t)
+        t = dict(zip(Transition._fields[:12], rng.normal(size=12).tolist(), strict=True))
+        t |= {"discount": _DISCOUNT, "rho": 1.0, "step_size": _STEP, "rate_step_size": _STEP}
+        result = algorithm.ask(**t)
         _require(algorithm, isinstance(result, Update), "its rule must return `update(...)`.")
-        _require(algorithm, np.isfinite(result).all(), f"its rule gives numbers that are not finite for {t}.")
-        _require(algorithm, result == algorithm.rule(t), "its rule must be pure: it gave two answers to one step.")
-        needs = {"differential": result.reward_rate != 0, "gradient": result.next_x != 0}
-        for flag, needed in needs.items():
-            _require(algorithm, getattr(algorithm, flag) or not needed, f"its rule needs `{flag} = True`.")
-        weighed = result != algorithm.rule(t._replace(rho=2.0))
+        _require(algorithm, np.isfinite(result[:-2]).all(), f"its rule gives numbers that are not finite for {t}.")
+        _require(
+            algorithm, _same(result, algorithm.ask(**t)), "its rule must be pure: it gave two answers to one step."
+        )
+        _require(algorithm, algorithm.gradient or result.next_x == 0, "its rule needs `gradient = True`.")
+        weighed = not _same(result, algorithm.ask(**t | {"rho": 2.0}))
         _require(algorithm, weighed or not algorithm.state_values, "it learns state values, but ignores `rho`.")
-        ended = t._replace(discount=0.0, ends=True)
-        blind = algorithm.rule(ended)
-        same = blind == algorithm.rule(ended._replace(next_value=0.0, next_target_value=0.0)) and blind.next_x == 0
+        ended = t | {"discount": 0.0, "ends": True}
+        blind = algorithm.ask(**ended | {"next_value": 0.0, "next_target_value": 0.0})
+        same = _same(blind, algorithm.ask(**ended)) and blind.next_x == 0
         _require(algorithm, same, "it bootstraps past the end of an episode: multiply what is next by `discount`.")
 
 
@@ -79,23 +82,20 @@ def _check_kernels(algorithm: Algorithm) -> None:
 def _step_by_step(algorithm: Algorithm, w: Floats, x: Floats, rewards: Floats, next_x: Floats, **extras: Any) -> Floats:
     """The weights and reward rate from calling the rule in Python, apart from the engine."""
     theta, u, rate, target_rate, memories = w, np.zeros_like(w), 0.0, 0.0, (0.0, 0.0)
-    aux_step = _STEP if isinstance(given := getattr(algorithm, "aux_step_size", "same"), str) else given
-    rate_step = _STEP * getattr(algorithm, "rate_ratio", 1.0)
     for row, (here, choices) in enumerate(zip(x, next_x, strict=True)):
         values = choices @ theta
-        soft = isinstance(algorithm, Control) and algorithm.soft
-        odds = (
-            np.exp((values - values.max()) / getattr(algorithm, "temperature", 1)) if soft else values == values.max()
-        )
+        odds = values == values.max()
+        if isinstance(algorithm, Control) and algorithm.soft:
+            odds = np.exp((values - values.max()) / algorithm.temperature)
         there = odds @ choices / odds.sum()
         discount = 0.0 if extras["terminated"][row] else 1.0 if algorithm.differential else _DISCOUNT
-        ends, rho = (
-            extras["terminated"][row] or extras["truncated"][row],
-            extras["rho"][row] if "rho" in extras else 1.0,
-        )
+        ends = extras["terminated"][row] or extras["truncated"][row]
+        rho = extras["rho"][row] if "rho" in extras else 1.0
         predictions: list[Any] = [here @ w, here @ theta, there @ w, there @ theta, here @ u]
-        facts = [rewards[row], discount, rho, rate, target_rate, *memories, ends, rate_step]
+        facts = [rewards[row], discount, rho, rate, target_rate, *memories, ends, _STEP, _STEP, here @ here]
+        facts.append(algorithm.settings)
         change = algorithm.rule(Transition(*predictions, *facts))
+        aux_step, rate_step = np.nan_to_num([change.aux_step_size, change.rate_step_size], nan=_STEP)
         theta, target_rate = theta + _RATE * (w - theta), target_rate + _RATE * (rate - target_rate)
         w = w + _STEP * (change.x * here + change.next_x * there - _RIDGE * w)
         u = u + aux_step * (change.aux * here - change.aux_decay * u)
@@ -114,5 +114,7 @@ def _check_learning(algorithm: Algorithm) -> None:
     found, truth = learner.weights, np.array([1, _DISCOUNT**2, _DISCOUNT]) / (1 - _DISCOUNT**3)
     if algorithm.differential:
         found, truth = np.append(found - found.mean(), learner.reward_rate or 0.0), np.array([1, -1, 0, 1]) / 3
+    else:
+        found += (learner.reward_rate or 0.0) * algorithm.centring(_DISCOUNT) / (1 - _DISCOUNT)
     complaint = f"on a cycle of three states it learns {found.round(3)}, where the truth is {truth.round(3)}."
     _require(algorithm, np.allclose(found, truth, atol=0.02), complaint)

@@ -64,6 +64,8 @@ def checked(
     algorithm = make_algorithm(kind if algorithm is None else algorithm)
     if not isinstance(algorithm, kind):
         raise InputError(f"algorithm must be {kind.__name__}(...) for this task, not {algorithm.name}.")
+    if algorithm.rule is not kind.rule:
+        raise InputError(f"A log is fitted with the rule of {kind.name}, so that of {algorithm.name} would be dropped.")
     if algorithm.penalty != "ridge":
         raise InputError("A log is fitted with the penalty 'ridge'; 'norm' is only for simulations.")
     if isinstance(algorithm, Control) and algorithm.follows_target:

@@ -13,8 +13,8 @@ from scipy import sparse
 from untriad._base.arrays import Floats
 from untriad._base.interrupts import Progress
 from untriad._base.status import Status
-from untriad.algorithms import Algorithm, Decay
-from untriad.algorithms.schedules import AUTO
+from untriad.algorithms import Algorithm
+from untriad.engine.control.tuning import Scales
 from untriad.offline.shuffling import Design, Piles, Steps, entries, joined, take
 from untriad.online.learner import Learner
 
@@ -23,8 +23,7 @@ _MOST_WORK, _MOST_PASSES = 2**29, 16  # a run may use whichever is more
 _FIRST_CHECK = 2**18  # steps
 _STILL = 0.005  # movement while the steps doubled, as a share of the spread of the predictions and rewards
 _PROBES = 4096
-_SNAPSHOTS = 8  # for each pile
-_DELAY = 1000  # steps before the step size falls, and one more for each feature
+_UPDATES = 8  # for each pile, which bounds the copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,38 +64,29 @@ class _Run:
         self._penalty = penalty * self._scales**2
         self._origin = design.initial_rate if algorithm.differential else 0.0  # the learner's rate starts at 0
         initial = np.where(squares > 0, design.initial_weights / self._scales, 0.0)
-        self._averaged = algorithm.step_size == AUTO
-        if self._averaged:
-            # The engine's own steps are for a cold start: they stay large for so long that they would bury a warm one.
-            start = min(0.5 / self._row_size, 1 / piles.peak)
-            algorithm = replace(algorithm, step_size=Decay(start, 0.5, _DELAY + used))
+        known = Scales(mean_size=self._row_size, peak_size=piles.peak, warm_features=used)
         algorithm = replace(algorithm, ridge=0.0)
-        self.learner = Learner(algorithm, len(squares), discount, initial_weights=initial, seed=seed)
-        self._total, self._snapshots = np.zeros(len(squares)), 0
+        self.learner = Learner(algorithm, len(squares), discount, initial_weights=initial, seed=seed, scales=known)
 
-    def harvest(self) -> Floats:
-        """The last iterate, or with automatic steps the target network's mean since the last call."""
-        weights = self._total / self._snapshots if self._averaged else self.learner.weights
-        self._total, self._snapshots = np.zeros_like(self._total), 0
-        return weights * self._scales
+    @property
+    def weights(self) -> Floats:
+        return self.learner.weights * self._scales
 
     def learn(self, pile: Steps, rng: np.random.Generator) -> int:
         """Take each row of the pile equally often, and return the work done."""
         count, repeats = len(pile.rewards), 1 + _LEAST_WORK // entries(pile)
-        scaled = replace(pile, x=self._scaled(pile.x), next_x=self._scaled(pile.next_x))
+        scaled = replace(pile, x=self.scaled(pile.x), next_x=self.scaled(pile.next_x))
         both = joined([scaled, self._penalty_rows(pile, count * repeats)])
         rows = np.concatenate([np.tile(np.arange(count), repeats), np.arange(count, len(both.rewards))])
         work = 0
-        for some in np.array_split(rng.permutation(rows), min(_SNAPSHOTS, len(rows))):
+        for some in np.array_split(rng.permutation(rows), min(_UPDATES, len(rows))):
             steps = take(both, some)
             rewards = steps.rewards - self._origin
             self.learner.update(steps.x, rewards, steps.next_x, terminated=steps.terminated, mask=steps.mask)
-            self._total += self.learner.target_weights
-            self._snapshots += 1
             work += entries(steps)
         return work
 
-    def _scaled(self, rows: sparse.csr_array) -> sparse.csr_array:
+    def scaled(self, rows: sparse.csr_array) -> sparse.csr_array:
         return sparse.csr_array((rows.data * self._scales[rows.indices], rows.indices, rows.indptr), shape=rows.shape)
 
     def _penalty_rows(self, pile: Steps, steps: int) -> Steps:
@@ -122,37 +112,29 @@ class _Run:
 
 
 def _settle(run: _Run, piles: Piles, rng: np.random.Generator, progress: Progress | None) -> tuple[Floats, Status]:
-    """Compare the predictions each time that the steps have doubled, at the end of a pass."""
+    """Have the run judged each time that its steps have doubled, at the end of a pass, against where it was."""
     pile = next(iter(piles))
     probes = take(pile, rng.permutation(len(pile.rewards))[:_PROBES])
+    learner, rows = run.learner, run.scaled(probes.x)
     before, next_check, work, passes = None, _FIRST_CHECK, 0, 0
     while True:
         for pile in piles:
-            steps = run.learner.steps
+            steps = learner.steps
             work += run.learn(pile, rng)
-            if run.learner.steps == steps:
-                return run.harvest(), Status.DIVERGED
+            if learner.steps == steps:
+                return run.weights, Status.DIVERGED
             if progress is not None:
                 progress(min(work / _MOST_WORK, (passes + 1) / _MOST_PASSES, 1.0), 1.0)
         passes += 1
-        if run.learner.steps < next_check:
+        if learner.steps < next_check:
             continue
-        weights, next_check = run.harvest(), int(1.9 * run.learner.steps)  # passes differ a little in length
-        values = probes.x @ weights
-        if run.learner.algorithm.differential:  # such values may drift by a constant
-            values -= values.mean()
-        tolerance = _STILL * (values.std() + probes.rewards.std()) + 1e-6 * np.abs(probes.rewards).max()
-        still = before is not None and np.sqrt(np.mean((values - before) ** 2)) <= tolerance
-        if still or (2 * work > _MOST_WORK and passes >= _MOST_PASSES):
-            return (
-                weights,
-                Status.DIVERGED
-                if run.learner.status == Status.DIVERGED
-                else Status.CONVERGED
-                if still
-                else Status.UNSETTLED,
-            )
-        before = values
+        spread = (rows @ learner.weights).std() + probes.rewards.std()
+        if before is not None:
+            status = learner.judged(rows, before, _STILL * spread + 1e-6 * np.abs(probes.rewards).max())
+            if status == Status.CONVERGED or (2 * work > _MOST_WORK and passes >= _MOST_PASSES):
+                return run.weights, status
+        before = np.append(learner.weights, learner.reward_rate or 0.0)
+        next_check = int(1.9 * learner.steps)  # passes differ a little in length
 
 
 def _gains(steps: Steps, weights: Floats) -> Floats:

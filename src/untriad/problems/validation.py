@@ -9,6 +9,7 @@ from scipy import sparse
 
 from untriad._base.arrays import Flags, Floats
 from untriad._base.errors import InputError
+from untriad._base.matrices import checked_csr
 from untriad._base.memory import require
 
 LIMITS = {
@@ -83,7 +84,7 @@ def dense_table(name: str, value: Any, shape: tuple[int, ...], axes: Sequence[st
 def sparse_table(name: str, table: Any, rows: tuple[int, ...], column: str) -> sparse.csr_array:
     """A finite, canonical copy of a dense or sparse table. `rows` is (S,) or (S, A), and names a wrong entry."""
     if sparse.issparse(table):
-        matrix = _checked_copy(name, table)
+        matrix = checked_csr(name, table)
         within("entries in one table", matrix.nnz)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
@@ -122,23 +123,6 @@ def _compressed(table: NDArray[Any]) -> sparse.csr_array:
     columns = np.broadcast_to(np.arange(table.shape[1], dtype=np.int32), table.shape)[stored]
     bounds = np.concatenate([[0], np.count_nonzero(stored, axis=1).cumsum()]).astype(np.int32)
     return sparse.csr_array((table[stored].astype(np.float64, copy=False), columns, bounds), shape=table.shape)
-
-
-def _checked_copy(name: str, matrix: Any) -> sparse.csr_array:
-    # SciPy's conversions trust the indices, so those are checked first, in the format that they came in.
-    try:
-        matrix = matrix.copy()
-        if matrix.format in ("csr", "csc", "bsr"):
-            if (np.diff(matrix.indptr) < 0).any():  # SciPy skips this test on a matrix that claims to be empty
-                raise ValueError("indptr must not decrease")
-            matrix.check_format(full_check=True)
-        elif matrix.format == "coo":
-            matrix = sparse.coo_array((matrix.data, matrix.coords), shape=matrix.shape)
-        result = sparse.csr_array(matrix.astype(np.float64, copy=False))
-        result.check_format(full_check=True)
-    except (ValueError, IndexError) as error:
-        raise InputError(f"{name} is a sparse matrix with an index out of range or order: {error}.") from error
-    return result
 
 
 def normalise(name: str, matrix: sparse.csr_array, rows: tuple[int, ...]) -> None:

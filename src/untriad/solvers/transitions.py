@@ -104,16 +104,21 @@ class WeightedTransitions:
         return self.one_hot and np.count_nonzero(visited @ self.features) == visited.sum()
 
 
+def row_shares(problem: Problem, algorithm: Algorithm) -> Floats:
+    """The long-run share of steps on each row of the feature matrix, under the problem's own behavior."""
+    return visitation(problem).sum(axis=1) if algorithm.state_values else visitation(problem).ravel()
+
+
 def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
     """The problem as `algorithm` meets it in the long run. It has a row for each row of the feature matrix."""
     check_learnable(problem, algorithm)
     features = compact(problem.feature_matrix(algorithm))
-    successors, rewards, visits = problem.transitions, problem.rewards.ravel(), visitation(problem)
+    successors, rewards = problem.transitions, problem.rewards.ravel()
     policy = None if algorithm.control else problem.policy_for(algorithm)
     if algorithm.state_values:  # the importance ratios turn the behavior's actions into the policy's
         assert policy is not None
         successors, rewards = under(policy, successors), under(policy, rewards)
-        visits, policy = visits.sum(axis=1), np.ones((problem.n_states, 1))
+        policy = np.ones((problem.n_states, 1))
     episodic = problem.terminal.any()
     if episodic:
         going_on = successors.data * ~problem.terminal[successors.indices]
@@ -135,7 +140,7 @@ def from_problem(problem: Problem, algorithm: Algorithm) -> WeightedTransitions:
     follows, initial = isinstance(algorithm, Control) and algorithm.follows_target, problem.initial(algorithm)
     return WeightedTransitions(
         features=features,
-        shares=behavior(initial) if follows else visits.ravel(),
+        shares=behavior(initial) if follows else row_shares(problem, algorithm),
         rewards=rewards,
         successors=successors,
         next_features=features,

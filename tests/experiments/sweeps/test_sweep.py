@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import untriad as ut
+from untriad.experiments.sweeps import Sweep
 
 GRID = {"algorithm": "td", "step_size": [0.001, 0.01, 0.5], "ridge": 2.0, "target_rate": 0.001}
 SPEC = {"problem": "baird-prediction", "steps": 200_000, "seeds": 40, "measures": "weight_norm", "grid": [GRID]}
@@ -81,7 +82,7 @@ def test_a_diverged_run_counts_against_a_setting(tmp_path):
     rows = {"problem": "p", "steps": 1, "algorithm": "a", "step_size": 0.1, "ridge": 0.0, "run": range(4)}
     rows |= {"setting": ["risky"] * 2 + ["safe"] * 2, "error": [0.0, 0.0, 5.0, 7.0]}
     pd.DataFrame(rows | {"status": ["diverged"] + ["converged"] * 3}).to_parquet(tmp_path / "results.parquet")
-    assert [(row["setting"], row["error"]) for row in ut.sweeps.Sweep(tmp_path, 4, 0).best] == [("safe", 6.0)]
+    assert [(row["setting"], row["error"]) for row in Sweep(tmp_path, 4, 0).best] == [("safe", 6.0)]
 
 
 def test_a_killed_sweep_resumes(tmp_path, unbroken):

@@ -13,7 +13,7 @@ from untriad.engine.state import WINDOWS, Run
 
 _WIDENING = 1.2
 ABSURD = 1e3  # times what the rewards allow: no way back from there is trusted
-_NOISE = 1.25
+_NOISE = 1.25  # room above the largest possible value
 _LONGEST_TICK = 1024
 _return_of = inline(return_of)
 
@@ -22,16 +22,21 @@ _return_of = inline(return_of)
 def tick(run: Run) -> None:
     """Bring the record up to date, and set the time of the next tick."""
     rarely()
-    speed = run.step_size * run.peak_size
-    run.sweeps += (run.steps - run.last_tick) * (min(speed, run.target_rate) if run.target_rate > 0.0 else speed)
-    run.window_energy[run.window] += run.energy
-    run.window_steps[run.window] += run.steps - run.last_tick
-    run.latest_energy = run.energy / max(run.steps - run.last_tick, 1)
-    run.energy, run.last_tick = 0.0, run.steps
-    run.growing = _growing(run)
-    if run.steps >= _WIDENING * run.window_start:
-        run.window, run.window_start = (run.window + 1) % WINDOWS, run.steps
-        run.window_energy[run.window] = run.window_steps[run.window] = run.window_snapshots[run.window] = 0.0
+    monitor, tuned = run.monitor, run.tuned
+    speed = tuned.step_size * run.scales.peak_size
+    monitor.sweeps += (run.steps - monitor.last_tick) * (
+        min(speed, tuned.target_rate) if tuned.target_rate > 0.0 else speed
+    )
+    monitor.window_energy[monitor.window] += monitor.energy
+    monitor.window_steps[monitor.window] += run.steps - monitor.last_tick
+    monitor.latest_energy = monitor.energy / max(run.steps - monitor.last_tick, 1)
+    monitor.energy, monitor.last_tick = 0.0, run.steps
+    monitor.growing = _growing(run)
+    if run.steps >= _WIDENING * monitor.window_start:
+        monitor.window, monitor.window_start = (monitor.window + 1) % WINDOWS, run.steps
+        monitor.window_energy[monitor.window] = monitor.window_steps[monitor.window] = monitor.window_snapshots[
+            monitor.window
+        ] = 0.0
     run.next_tick = run.steps + min(1 + run.steps // 16, _LONGEST_TICK)
 
 
@@ -40,23 +45,24 @@ def level(run: Run, newest: int, oldest: int) -> float:
     """The root-mean-square prediction over the windows of these ages."""
     energy = steps = 0.0
     for age in range(newest, oldest + 1):
-        energy += run.window_energy[(run.window - age) % WINDOWS]
-        steps += run.window_steps[(run.window - age) % WINDOWS]
+        energy += run.monitor.window_energy[(run.monitor.window - age) % WINDOWS]
+        steps += run.monitor.window_steps[(run.monitor.window - age) % WINDOWS]
     return math.sqrt(energy / max(steps, 1.0))
 
 
 @inline
 def forget(run: Run) -> None:
     """Empty the windows, which describe a run that has since been changed."""
+    monitor = run.monitor
     for window in range(WINDOWS):
-        run.window_energy[window] = run.window_steps[window] = run.window_snapshots[window] = 0.0
+        monitor.window_energy[window] = monitor.window_steps[window] = monitor.window_snapshots[window] = 0.0
 
 
 @inline
 def reachable(run: Run) -> float:
     """A bound on the predictions of a table, or of an on-policy run, with the same rewards and initial weights."""
-    bound = _return_of(_NOISE * run.peak_reward, 1.0 - run.discount, 2.0 * (1.0 + run.sweeps))
-    return max(bound, run.peak_initial * math.sqrt(run.mean_size))
+    bound = _return_of(_NOISE * run.scales.peak_reward, 1.0 - run.discount, 2.0 * (1.0 + run.monitor.sweeps))
+    return max(bound, run.scales.peak_initial * math.sqrt(run.scales.mean_size))
 
 
 @inline

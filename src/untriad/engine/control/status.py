@@ -1,4 +1,4 @@
-"""Judging a batch of runs at its end: converged, unsettled or diverged."""
+"""Judging runs that take steps, on their predictions over about their last half."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from untriad._base.arrays import Floats
+from untriad._base.status import Status
 from untriad.engine.batch import Batch
 from untriad.engine.state import WINDOWS
 
@@ -18,11 +19,12 @@ _PINNED = 0.01  # the share of the predictions that a ball may cut off
 
 
 def judge(
-    batch: Batch, estimates: Floats, probes: Any, shares: Floats, goals: Sequence[Floats | None] = ()
-) -> list[str]:
+    batch: Batch, estimates: Floats, probes: Any, shares: Floats, goals: Sequence[Floats | None], within: Any = None
+) -> list[Status]:
     """The status of each run, from its predictions on the rows of `probes`, which count by `shares`.
 
     A run whose goal is known has not converged while it is far from there, however still it seems.
+    With `within`, it has settled exactly if it is that near to its goal.
     """
     runs = batch.runs
 
@@ -46,33 +48,35 @@ def judge(
         strides = [size(new - old) for new, old in pairwise(windows)]
         straightness = size(windows[0] - windows[-1]) ** 2 / sum(stride**2 for stride in strides)
         # Where predictions are small beside the rewards, noise is measured against those.
-        tolerance = _JITTER * np.maximum(scale, _JITTER * runs["peak_reward"])
+        tolerance = _JITTER * np.maximum(scale, _JITTER * runs["scales"]["peak_reward"])
         noisy = (straightness < 2) & (movement <= tolerance)
         speeding = (straightness > 2.8) & (strides[0] > strides[-1]) & (movement > _VANISHED * scale)
         # While automatic steps are still large, rare rows have not been learned, and a max feeds on their noise.
-        early = runs["averaged"] & (runs["steps"] < _MATURE * runs["size"] * runs["horizon"])
+        early = runs["given"]["averaged"] & (runs["steps"] < _MATURE * runs["size"] * runs["scales"]["horizon"])
         settled = (still & ~speeding | noisy) & (jitter <= tolerance) & ~(early & (movement > _VANISHED**2 * scale))
         if any(goal is not None for goal in goals):
             known = np.array([own if goal is None else goal for own, goal in zip(estimates, goals, strict=True)])
-            settled &= (size(estimates - known) <= tolerance) | (runs["raised_at"] > 0)
+            gap, raised = size(estimates - known), runs["guard"]["raised_at"] > 0
+            settled = settled & ((gap <= tolerance) | raised) if within is None else gap <= within
 
-        radius = np.minimum(runs["inner_radius"], runs["outer_radius"])
+        radius = np.minimum(runs["tuned"]["inner_radius"], runs["tuned"]["outer_radius"])
         cut = np.maximum(1 - radius / np.linalg.norm(estimates, axis=1), 0)
         whole = size(estimates, centred=False)
         # A ball that only trims what the features cannot see is harmless: the predictions still fall to 0.
         falling = size(recent, centred=False) < 0.9 * size(earlier, centred=False)
         pinned = (cut > _PINNED) & (whole > floor) & ~falling
         touching = (cut > 0) & (whole > floor)
-    diverged = runs["stopped"] | pinned | runs["growing"] & ~still
-    return np.where(diverged, "diverged", np.where(settled & ~touching, "converged", "unsettled")).tolist()
+    diverged = runs["stopped"] | pinned | runs["monitor"]["growing"] & ~still
+    ends = zip(diverged.tolist(), (settled & ~touching).tolist(), strict=True)
+    return [Status.DIVERGED if lost else Status.CONVERGED if done else Status.UNSETTLED for lost, done in ends]
 
 
 def _mean_snapshot(batch: Batch, ages: range) -> Floats:
     total, count = np.zeros(batch.memory.sums[:, 0].shape), np.zeros((len(batch.runs), 1))
     everyone = np.arange(len(batch.runs))
     for age in ages:
-        window = (batch.runs["window"] - age) % WINDOWS
-        taken = batch.runs["window_snapshots"][everyone, window, None]
+        window = (batch.runs["monitor"]["window"] - age) % WINDOWS
+        taken = batch.runs["monitor"]["window_snapshots"][everyone, window, None]
         if taken.any():
             total += np.where(taken > 0, batch.memory.sums[everyone, window], 0)
             count += taken
@@ -81,16 +85,16 @@ def _mean_snapshot(batch: Batch, ages: range) -> Floats:
 
 def ridge_reason(batch: Batch, index: int, at_first: str) -> str:
     """Why a run has its ridge. `at_first` explains the automatic one that it began with."""
-    run = batch.runs[index]
-    if run["raised_at"]:
-        return f"Predictions ran beyond what the rewards allow, so it was raised, last at step {run['raised_at']:,}."
-    return at_first if run["ridge_rises"] else "It was given."
+    guard = batch.runs["guard"][index]
+    if guard["raised_at"]:
+        return f"Predictions ran beyond what the rewards allow, so it was raised, last at step {guard['raised_at']:,}."
+    return at_first if guard["ridge_rises"] else "It was given."
 
 
 def settings_used(batch: Batch, index: int) -> dict[str, float | bool | None]:
     """What was in force at the end of a run; None for what it does not have."""
     run = batch.runs[index]
-    numbers = {name: float(run[name]) for name in ("step_size", "target_rate", "inner_radius", "outer_radius")}
+    numbers = {name: float(run["tuned"][name]) for name in ("step_size", "target_rate", "inner_radius", "outer_radius")}
     return {name: value if 0 < value < np.inf else None for name, value in numbers.items()} | {
-        "averaged": bool(run["averaged"])
+        "averaged": bool(run["given"]["averaged"])
     }

@@ -1,24 +1,88 @@
-"""The step sizes, target rate and radii in force at a step. docs/settings.md gives the reasons in full.
+"""The step sizes, target rate and radii in force at a step.
 
 Automatic values rest on the size of the features and rewards, the horizon, and the steps taken so far. They
 never rest on the steps to come, so a run that is continued equals one that was longer from the start.
 """
 
 import math
+from dataclasses import dataclass
+
+import numpy as np
 
 from untriad._base.arrays import Floats
+from untriad.algorithms import AUTO, Algorithm, Control, Decay, Periodic, Polyak
+from untriad.algorithms.schedules import Schedule
 from untriad.engine.cpu.binding import inline
 from untriad.engine.cpu.lanes import rarely
-from untriad.engine.state import Run
+from untriad.engine.state import NEVER, RUN, Run
 
 _LARGEST_STEP = 0.5  # of the way to the goal, on a row of average size
-_NOISE = 0.5
+_NOISE = 0.5  # times √(dH/t): steps fall as fast as noise demands, and averaging removes the rest
 _PASSES = 8.0  # time constants of the slowest direction that the steps so far should span
-_GRADIENT = 4.0
-_SWEEPS = 10.0  # the target's error falls as this power of time
+_GRADIENT = 4.0  # times √(d/t)
+_SWEEPS = 10.0  # the target's error falls as this power of time. A slow target is what cures the triad
 _TIMESCALES = 0.1  # the most that the target rate may be of the step
-_ROOM = 1e4  # of the inner ball over the weights that the rewards call for
-_OUTER = 1.01
+_ROOM = 1e4  # of the inner ball over the weights that the rewards call for: no sane solution touches it
+_OUTER = 1.01  # of the outer ball over the inner
+_OPEN_HORIZON = 100.0  # assumed where neither a discount nor a model gives one
+_WARM_DELAY = 1000  # steps before a warm start's step size falls, and one more for each feature
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What is known of the data before the first step. A stream shows its sizes as it goes."""
+
+    mean_size: float = 0.0  # of ρ‖x‖²
+    peak_size: float = 0.0
+    peak_reward: float = 0.0
+    horizon: float | None = None  # steps over which rewards count
+    spread: float | None = None  # the mean size over the rate of the slowest direction
+    ridge: float | None = None  # the automatic ridge, if analysis has chosen one
+    ridge_reason: str = ""
+    goal: Floats | None = None  # the [w; r̄] at which analysis says that the run settles
+    warm_features: int = 0  # how many are in use, if the initial weights are near the answer
+
+
+def configure(algorithm: Algorithm, discount: float, initial: Floats, scales: Scales) -> np.ndarray:
+    """The record of a run that has not begun."""
+    run, target, step_size = np.zeros((), RUN), algorithm.target, algorithm.step_size
+    given, tuned, known, guard = run["given"], run["tuned"], run["scales"], run["guard"]
+    run["discount"], run["size"] = discount, len(initial)
+    given["averaged"], given["gradient"] = step_size == AUTO, algorithm.gradient
+    if step_size == AUTO and scales.warm_features:  # a cold start's steps stay large so long that they would bury it
+        start = min(_LARGEST_STEP / scales.mean_size, 1 / scales.peak_size)
+        step_size = Decay(start, 0.5, _WARM_DELAY + scales.warm_features)
+    given["step_size"], given["norm_penalty"] = _schedule(step_size), algorithm.penalty == "norm"
+
+    polyak = target if isinstance(target, Polyak) else None
+    inner, outer = (_radius(polyak.inner_radius), _radius(polyak.outer_radius)) if polyak else (math.inf, math.inf)
+    given["target_rate"], given["tied"] = _schedule(polyak.rate if polyak else 0.0), target is None
+    given["period"] = run["next_copy"] = target.every if isinstance(target, Periodic) else NEVER
+    given["outer_only"] = inner == math.inf and outer != math.inf
+    for name, radius in (("inner_radius", inner), ("outer_radius", outer)):
+        given[name], tuned[name] = radius, 0.0 if math.isnan(radius) else radius
+    if isinstance(algorithm, Control):
+        given["temperature"], given["follows_greedily"] = algorithm.temperature, algorithm.epsilon is not None
+        given["follow_share"] = algorithm.softmax_share if algorithm.epsilon is None else 1 - algorithm.epsilon
+
+    tuned["ridge"] = (scales.ridge or 0.0) if algorithm.ridge == AUTO else algorithm.ridge
+    guard["ridge_rises"], guard["analysed"], guard["caution"] = algorithm.ridge == AUTO, scales.ridge is not None, 1.0
+    guard["active"] = algorithm.ridge == AUTO or (algorithm.gradient and algorithm.step_size == AUTO)
+    known[["mean_size", "peak_size", "peak_reward"]] = scales.mean_size, scales.peak_size, scales.peak_reward
+    known["peak_initial"], known["initial_norm"] = np.abs(initial).max(), np.linalg.norm(initial)
+    known["horizon"] = scales.horizon or (1 / (1 - discount) if discount < 1 else _OPEN_HORIZON)
+    known["spread"] = scales.spread or len(initial)
+    return run
+
+
+def _schedule(schedule: Schedule) -> tuple[float, float, float]:
+    if isinstance(schedule, Decay):
+        return schedule.start, schedule.power, schedule.delay
+    return math.nan if schedule == AUTO else float(schedule), 0.0, 1.0
+
+
+def _radius(radius: float | str | None) -> float:
+    return math.inf if radius is None else math.nan if radius == AUTO else float(radius)
 
 
 @inline
@@ -30,45 +94,57 @@ def _scheduled(schedule: Floats, steps: int) -> float:
 @inline
 def tune(run: Run) -> None:
     rarely()
+    given, tuned, scales = run.given, run.tuned, run.scales
     time = run.steps + 1.0
-    share = max(_NOISE * math.sqrt(run.size * run.horizon / time), _PASSES * run.spread * run.horizon / time)
+    share = max(_NOISE * math.sqrt(run.size * scales.horizon / time), _PASSES * scales.spread * scales.horizon / time)
     share = min(share, _LARGEST_STEP)
-    if run.gradient:  # their noise feeds on itself, so the sum of squared steps must stay small
-        share = min(_GRADIENT * math.sqrt(run.size / time), _LARGEST_STEP / 2.0) / run.caution
-    sweep_rate = _SWEEPS * run.horizon / time
-    if run.averaged:
-        decay = 0.0 if run.norm_penalty else run.ridge
+    if given.gradient:  # their noise feeds on itself, so the sum of squared steps must stay small
+        share = min(_GRADIENT * math.sqrt(run.size / time), _LARGEST_STEP / 2.0) / run.guard.caution
+    sweep_rate = _SWEEPS * scales.horizon / time
+    if math.isnan(given.step_size[0]):
+        decay = 0.0 if given.norm_penalty else tuned.ridge
         # No single row may overshoot its goal, however heavy the features' tails.
-        slowness = max((run.mean_size + decay) / share, run.peak_size + decay)
-        run.step_size = 1.0 / slowness if run.peak_size > 0.0 else 0.0
-        run.rate_step_size = share if run.gradient else min(share, sweep_rate / _TIMESCALES)
+        slowness = max((scales.mean_size + decay) / share, scales.peak_size + decay)
+        tuned.step_size = 1.0 / slowness if scales.peak_size > 0.0 else 0.0
+        # r̄ has no features, so its step must not scale with them.
+        tuned.rate_step_size = share if given.gradient else min(share, sweep_rate / _TIMESCALES)
     else:
-        run.step_size = run.rate_step_size = _scheduled(run.given_step_size, run.last_tick)
-    if not math.isnan(run.rate_ratio):
-        run.rate_step_size = run.rate_ratio * run.step_size
-    if math.isnan(run.given_target_rate[0]):
+        tuned.step_size = tuned.rate_step_size = _scheduled(given.step_size, run.monitor.last_tick)
+    if math.isnan(given.target_rate[0]):
         # A raised ridge shrinks the steps, and θ must still keep up with what it does to w.
-        speed = run.step_size * (run.mean_size + (run.ridge if run.raised_at > 0 else 0.0))
-        run.target_rate = min(sweep_rate, _TIMESCALES * min(speed, 1.0))
+        speed = tuned.step_size * (scales.mean_size + (tuned.ridge if run.guard.raised_at > 0 else 0.0))
+        tuned.target_rate = min(sweep_rate, _TIMESCALES * min(speed, 1.0))
     else:
-        run.target_rate = _scheduled(run.given_target_rate, run.last_tick)
+        tuned.target_rate = _scheduled(given.target_rate, run.monitor.last_tick)
     _choose_radii(run)
     # Worked out here, to spare every step.
-    run.keep, run.shrink = 1.0 - run.target_rate, 1.0 - run.step_size * run.ridge
-    run.inner_square = run.inner_radius * run.inner_radius
+    tuned.keep, tuned.shrink = 1.0 - tuned.target_rate, 1.0 - tuned.step_size * tuned.ridge
+    tuned.inner_square = tuned.inner_radius * tuned.inner_radius
+
+
+@inline
+def observe(run: Run, size: float, reward: float) -> None:
+    """Learn the scale of a stream, before the step that needs it."""
+    scales = run.scales
+    scales.size_sum += size
+    if size > scales.peak_size or abs(reward) > scales.peak_reward:
+        scales.peak_size, scales.peak_reward = max(scales.peak_size, size), max(scales.peak_reward, abs(reward))
+        scales.mean_size = scales.size_sum / (run.steps + 1)
+        tune(run)
 
 
 @inline
 def _choose_radii(run: Run) -> None:
-    values = run.peak_reward * run.horizon
-    weights = values * math.sqrt(max(run.size, run.spread) / run.mean_size) if run.mean_size > 0.0 else 0.0
-    wanted = _ROOM * (weights + run.peak_reward + run.initial_norm)
+    given, tuned, scales = run.given, run.tuned, run.scales
+    values = scales.peak_reward * scales.horizon
+    weights = values * math.sqrt(max(run.size, scales.spread) / scales.mean_size) if scales.mean_size > 0.0 else 0.0
+    wanted = _ROOM * (weights + scales.peak_reward + scales.initial_norm)
     wanted = wanted if wanted > 0.0 else 1.0
     # A ball never shrinks, so θ never leaves the outer one.
-    if math.isnan(run.given_inner_radius):
-        run.inner_radius = max(run.inner_radius, wanted)
-        if run.given_outer_radius < math.inf:
-            run.inner_radius = run.given_outer_radius / _OUTER
-    if math.isnan(run.given_outer_radius):
-        inside = run.inner_radius if run.inner_radius < math.inf else wanted
-        run.outer_radius = max(run.outer_radius, _OUTER * max(inside, run.initial_norm))
+    if math.isnan(given.inner_radius):
+        tuned.inner_radius = max(tuned.inner_radius, wanted)
+        if given.outer_radius < math.inf:
+            tuned.inner_radius = given.outer_radius / _OUTER
+    if math.isnan(given.outer_radius):
+        inside = tuned.inner_radius if tuned.inner_radius < math.inf else wanted
+        tuned.outer_radius = max(tuned.outer_radius, _OUTER * max(inside, scales.initial_norm))

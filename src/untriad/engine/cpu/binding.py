@@ -18,6 +18,7 @@ import numpy as np
 
 from untriad._base.compiling import jit_with_cache
 from untriad._base.interrupts import no_lost_interrupts
+from untriad.algorithms import update
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,6 +27,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 _kernels: dict[str, "Kernel"] = {}
 _lock = threading.Lock()
+# Lets a rule call `update` as an attribute of a module, too.
+numba.extending.register_jitable(forceinline=True, **_OPTIONS)(update)
 
 
 def inline(function: Function) -> Function:
@@ -65,35 +68,38 @@ def _writable(kind: Any) -> Any:
     return kind.copy(readonly=False) if isinstance(kind, numba.types.Array) else kind
 
 
-def bind(template: Callable[..., Any], **parts: Any) -> Kernel:
+def bind(template: Callable[..., Any], *modules: ModuleType, **parts: Any) -> Kernel:
     """`template` compiled, with `parts` in place of the globals of those names.
 
-    The plain functions that it calls are inlined. Those from its own module see the parts too.
+    The plain functions that it calls are inlined. Those from its own module, and from `modules`, see the parts too.
     """
-    digest = fingerprint(template, parts)
+    bound = [template.__module__, *(module.__name__ for module in modules)]
+    digest = _fingerprint(template, bound, parts)
     with _lock:
         if digest not in _kernels:
-            _kernels[digest] = Kernel(_specialise(template, {template.__module__: parts}, digest, {}))
+            _kernels[digest] = Kernel(_specialise(template, dict.fromkeys(bound, parts), digest, {}))
         return _kernels[digest]
 
 
-def fingerprint(template: Callable[..., Any], parts: dict[str, Any]) -> str:
+def _fingerprint(template: Callable[..., Any], modules: list[str], parts: dict[str, Any]) -> str:
     """A hash of the loaded bytecode of a template and its parts, and of every function and value they refer to."""
-    # A part that is a module is reached through the names that the template's module uses.
-    siblings = [f for f in vars(sys.modules[template.__module__]).values() if isinstance(f, FunctionType)]
+    # A part that is a module is reached through the names that those modules use.
+    siblings = [f for name in modules for f in vars(sys.modules[name]).values() if isinstance(f, FunctionType)]
     names = frozenset(name for function in siblings for name in _names(function))
-    pieces = [repr(sorted(_OPTIONS.items())), *_describe((template, *sorted(parts.items())), set(), names)]
+    pieces = [repr(sorted(_OPTIONS.items())), *map(_text, _reach((template, *sorted(parts.items())), set(), names))]
     return hashlib.sha256("\0".join(pieces).encode()).hexdigest()[:24]
 
 
 def rule_fingerprint(rule: Callable[..., Any]) -> tuple[str, ...]:
     """Changes when the rule does, or a helper or constant that it uses, as they may in a notebook."""
-    return tuple(_describe(rule, set(), frozenset()))
+    return tuple(map(_text, _reach(rule, {update}, frozenset())))
 
 
-def callable_by_any_name(function: Callable[..., Any]) -> None:
-    """Let compiled code call `function` as an attribute of a module, too."""
-    numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
+def rule_words(rule: Callable[..., Any]) -> tuple[set[str], set[str]]:
+    """The attributes that a rule and its helpers read, and the keywords that they pass."""
+    codes = [each for each in _reach(rule, {update}, frozenset()) if isinstance(each, CodeType)]
+    keywords = {word for code in codes for each in code.co_consts if isinstance(each, tuple) for word in each}
+    return {name for code in codes for name in code.co_names}, keywords
 
 
 def _specialise(function: Any, parts: dict[str, dict[str, Any]], digest: str, done: dict[object, Any]) -> FunctionType:
@@ -110,8 +116,8 @@ def _specialise(function: Any, parts: dict[str, dict[str, Any]], digest: str, do
     return clone
 
 
-def _describe(value: Any, seen: set[object], names: frozenset[str]) -> Iterator[str]:
-    """`names` are those that the enclosing function uses: the attributes of a module that matter."""
+def _reach(value: Any, seen: set[object], names: frozenset[str]) -> Iterator[str | CodeType]:
+    """The code that `value` can reach, and the rest as text. `names` are the attributes of a module that matter."""
     if isinstance(value, ModuleType):
         yield value.__name__
         if (
@@ -120,19 +126,17 @@ def _describe(value: Any, seen: set[object], names: frozenset[str]) -> Iterator[
         ):
             seen.add((value, names))
             for name in sorted(names & vars(value).keys()):
-                yield from _describe(vars(value)[name], seen, names)
+                yield from _reach(vars(value)[name], seen, names)
     elif isinstance(function := getattr(value, "py_func", getattr(value, "_defn", value)), FunctionType):
         yield function.__code__.co_name
         if function not in seen:
             seen.add(function)
             used = _names(function)
-            for code in _codes(function.__code__):
-                constants = [c for c in code.co_consts if not isinstance(c, CodeType)]
-                yield repr((code.co_code, code.co_names, code.co_varnames, constants))
+            yield from _codes(function.__code__)
             scope = function.__globals__
             closed = [cell.cell_contents for cell in function.__closure__ or ()]
             for item in [*(scope[name] for name in sorted(used & scope.keys())), *closed, function.__defaults__]:
-                yield from _describe(item, seen, used)
+                yield from _reach(item, seen, used)
     elif isinstance(value, np.ndarray):
         yield repr((value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()))
     elif isinstance(value, type) and hasattr(value, "_fields"):
@@ -140,9 +144,16 @@ def _describe(value: Any, seen: set[object], names: frozenset[str]) -> Iterator[
     elif isinstance(value, tuple):
         yield f"tuple of {len(value)}"
         for item in value:
-            yield from _describe(item, seen, names)
+            yield from _reach(item, seen, names)
     else:
         yield repr(value)
+
+
+def _text(item: str | CodeType) -> str:
+    if isinstance(item, str):
+        return item
+    constants = [each for each in item.co_consts if not isinstance(each, CodeType)]
+    return repr((item.co_code, item.co_names, item.co_varnames, constants))
 
 
 def _names(function: FunctionType) -> frozenset[str]:

@@ -101,25 +101,25 @@ def count_next(chain: Chain) -> int:
 @inline
 def begin(run: Run, chain: Chain) -> None:
     if run.steps == 0:
-        run.state = _play(run, chain, len(chain.starts) - 3)[1]
+        run.source.state = _play(run, chain, len(chain.starts) - 3)[1]
 
 
 @inline
 def draw(run: Run, chain: Chain, action: int) -> Step:
     """One step with this action, or with one of the fixed behavior's if it is negative."""
-    lottery = run.state if action < 0 else len(chain.arrivals) + run.state * chain.n_actions + action
+    lottery = run.source.state if action < 0 else len(chain.arrivals) + run.source.state * chain.n_actions + action
     place, after = _play(run, chain, lottery)
     outcome = chain.outcomes[place]
     row: Any = np.int64(outcome.row)
-    run.state = after
+    run.source.state = after
     arrival, discount, ends = pointer(chain.arrivals)[after], run.discount, False
     if arrival != CARRY_ON:
         if arrival == RESTART:
-            run.state = after = _play(run, chain, len(chain.starts) - 2)[1]
+            run.source.state = after = _play(run, chain, len(chain.starts) - 2)[1]
         if arrival == END:
             discount = 0.0
         if arrival == END or chain.independent:
-            run.state = _play(run, chain, len(chain.starts) - 3)[1]
+            run.source.state = _play(run, chain, len(chain.starts) - 3)[1]
             ends = True
     rho = pointer(chain.ratios)[np.int64(outcome.pair)]
     return Step(row, after * count_next(chain), outcome.reward, discount, rho, ends, False)

@@ -18,8 +18,8 @@ def stream_of(seed: int) -> int:
 
 @inline
 def random_bits(run: Run) -> np.uint64:
-    run.random += _STRIDE
-    return folded_product(run.random, run.random ^ _MASK)
+    run.source.random += _STRIDE
+    return folded_product(run.source.random, run.source.random ^ _MASK)
 
 
 @inline
@@ -30,5 +30,5 @@ def uniform(run: Run) -> float:
 @inline
 def hashed(run: Run, count: int) -> np.uint64:
     """The bits at a place in a second stream of the run's, without drawing from it."""
-    place = run.salt + np.uint64(count) * _STRIDE
+    place = run.source.salt + np.uint64(count) * _STRIDE
     return folded_product(place ^ _MASK, place ^ _STRIDE)

@@ -63,13 +63,13 @@ def lay_out(memory: Floats, w: Floats, theta: Floats, u: Floats) -> None:
 
 def gather(run: Run, memory: Floats) -> Floats:
     """The rows w, θ and u of one run."""
-    return memory.reshape(3, -1)[[WEIGHTS, WEIGHTS if run["tied"] else TARGET, AUX], : run["size"]]
+    return memory.reshape(3, -1)[[WEIGHTS, WEIGHTS if run["given"]["tied"] else TARGET, AUX], : run["size"]]
 
 
 @inline
 def open_store(run: Run, memory: Memory, index: int) -> Store:
     padded = memory.vectors.shape[1] // 3
-    return Store(pointer(memory.vectors[index]), (0 * padded, 0 if run.tied else padded, 2 * padded))
+    return Store(pointer(memory.vectors[index]), (0 * padded, 0 if run.given.tied else padded, 2 * padded))
 
 
 @inline
@@ -156,6 +156,7 @@ def move(run: Run, at: Store, change: Change, rows: Rows, row: int, later: Later
 @inline
 def move_aux(run: Run, at: Store, shrink: float, gain: float, rows: Rows, row: int) -> None:
     """`u ← shrink·u + gain·x`."""
+    run.store.has_aux = True
     values, (first, whole, rest), j = pointer(rows.values), _extent(rows, row), 0
     while j < whole + rest:
         x = load(values, first + j) if j < whole else load_first(values, first + j, rest)

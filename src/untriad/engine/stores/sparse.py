@@ -122,9 +122,9 @@ def lay_out(memory: Floats, w: Floats, theta: Floats, u: Floats) -> None:
 
 def gather(run: Run, memory: Floats) -> Floats:
     """The rows w, θ and u of one run."""
-    size = run["size"]
+    size, (b, a, e, c) = run["size"], run["store"].item()[:4]
     u, v = memory[: 2 * size].reshape(size, 2).T
-    return np.stack([run["a"] * u, run["b"] * v + run["c"] * u, run["e"] * memory[2 * (size + _SPARE) : -_SPARE]])
+    return np.stack([a * u, b * v + c * u, e * memory[2 * (size + _SPARE) : -_SPARE]])
 
 
 @inline
@@ -155,7 +155,8 @@ def products(run: Run, at: Store, rows: Rows, row: int) -> Products:
         uv = plus(uv, times(x, load_pair(at.vectors, 2 * j)))
         h += x * at.vectors[2 * (run.size + _SPARE) + j]
         k = k + 1 if len(rows.entries) else opaque(k + 1)
-    return Products(run.a * lane(uv, 0), total(times(pair(run.c, run.b), uv)), run.e * h, pointer(rows.squares)[row])
+    value, target_value = run.store.a * lane(uv, 0), total(times(pair(run.store.c, run.store.b), uv))
+    return Products(value, target_value, run.store.e * h, pointer(rows.squares)[row])
 
 
 @inline
@@ -166,13 +167,13 @@ def both(run: Run, at: Store, rows: Rows, row: int, later: Later) -> tuple[Produ
 @inline
 def move(run: Run, at: Store, change: Change, rows: Rows, row: int, later: Later) -> None:
     keep, pull, shrink, gain, tied, _ = change
-    a, b = shrink * run.a, keep * run.b
-    c = a if tied else keep * run.c + pull * run.a
-    run.a, run.b, run.c = a, b, c
+    a, b = shrink * run.store.a, keep * run.store.b
+    c = a if tied else keep * run.store.c + pull * run.store.a
+    run.store.a, run.store.b, run.store.c = a, b, c
     if not (c < _MOST_LAG * a and a * b > _LEAST_SCALE):
         _rescale(run, at)
-        a, b, c = run.a, run.b, run.c
-    if run.n_changed < run.size and not tied:
+        a, b, c = run.store.a, run.store.b, run.store.c
+    if run.store.n_changed < run.size and not tied:
         _list_row(run, at, rows, row)
     direction = times(1.0 / (a * b), pair(b, 0.0 if tied else -c))
     (first, count), k = _span(rows, row), 0
@@ -195,11 +196,12 @@ def _list_row(run: Run, at: Store, rows: Rows, row: int) -> None:
 @inline
 def move_aux(run: Run, at: Store, shrink: float, gain: float, rows: Rows, row: int) -> None:
     """`u ← shrink·u + gain·x`."""
+    run.store.has_aux = True
     if shrink != 1.0:
-        run.e *= shrink
-        if not run.e > _LEAST_SCALE:
+        run.store.e *= shrink
+        if not run.store.e > _LEAST_SCALE:
             _fold_e(run, at)
-    to_h = gain * (1.0 / run.e)
+    to_h = gain * (1.0 / run.store.e)
     (first, count), k = _span(rows, row), 0
     while k < count:
         j, x = _entry(rows, first + k)
@@ -210,12 +212,13 @@ def move_aux(run: Run, at: Store, shrink: float, gain: float, rows: Rows, row: i
 @inline
 def scale(run: Run, at: Store, factor: float) -> None:
     """Multiply w, θ and u. The store must be tidied next."""
-    run.a, run.b, run.c, run.e = factor * run.a, factor * run.b, factor * run.c, factor * run.e
+    own = run.store
+    own.a, own.b, own.c, own.e = factor * own.a, factor * own.b, factor * own.c, factor * own.e
 
 
 @inline
 def copy_to_target(run: Run, at: Store) -> None:
-    run.b, run.c = 0.0, run.a
+    run.store.b, run.store.c = 0.0, run.store.a
     _fold_b(run, at)
 
 
@@ -223,15 +226,15 @@ def copy_to_target(run: Run, at: Store) -> None:
 def read(run: Run, at: Store, which: int, j: int) -> float:
     """Entry j of w or θ."""
     u = at.vectors[2 * j]
-    return run.a * u if which == WEIGHTS else run.b * at.vectors[2 * j + 1] + run.c * u
+    return run.store.a * u if which == WEIGHTS else run.store.b * at.vectors[2 * j + 1] + run.store.c * u
 
 
 @inline
 def _list(run: Run, at: Store, j: int) -> None:
     if not at.listed[j]:
         at.listed[j] = np.uint8(1)
-        at.changed[run.n_changed] = np.uint32(j)
-        run.n_changed += 1
+        at.changed[run.store.n_changed] = np.uint32(j)
+        run.store.n_changed += 1
 
 
 @inline
@@ -242,7 +245,7 @@ def _flushed(value: float) -> float:
 @inline
 def _rescale(run: Run, at: Store) -> None:
     rarely()
-    if run.c < _MOST_LAG * run.a and run.a * run.a > _LEAST_SCALE:
+    if run.store.c < _MOST_LAG * run.store.a and run.store.a * run.store.a > _LEAST_SCALE:
         _fold_b(run, at)
     else:
         tidy(run, at)
@@ -251,35 +254,35 @@ def _rescale(run: Run, at: Store) -> None:
 @inline
 def _fold_b(run: Run, at: Store) -> None:
     rarely()
-    count, run.n_changed = run.n_changed, 0
+    count, run.store.n_changed = run.store.n_changed, 0
     for k in range(count):
         j: Any = np.int64(at.changed[k])
         at.listed[j] = np.uint8(0)
-        at.vectors[2 * j + 1] = _flushed(run.b * at.vectors[2 * j + 1])
+        at.vectors[2 * j + 1] = _flushed(run.store.b * at.vectors[2 * j + 1])
         if at.vectors[2 * j + 1] != 0.0:
             _list(run, at, j)
-    run.b = 1.0
+    run.store.b = 1.0
 
 
 @inline
 def _fold_e(run: Run, at: Store) -> None:
     rarely()
     for j in range(2 * (run.size + _SPARE), 3 * (run.size + _SPARE)):
-        at.vectors[j] = _flushed(run.e * at.vectors[j])
-    run.e = 1.0
+        at.vectors[j] = _flushed(run.store.e * at.vectors[j])
+    run.store.e = 1.0
 
 
 @inline
 def tidy(run: Run, at: Store) -> None:
     """Fold all the scalars back in, in O(d)."""
     rarely()
-    a, b, lag = run.a, run.b, run.c - run.a
+    a, b, lag = run.store.a, run.store.b, run.store.c - run.store.a
     for j in range(run.size):
         u = at.vectors[2 * j]
         at.vectors[2 * j] = _flushed(a * u)
         at.vectors[2 * j + 1] = _flushed(b * at.vectors[2 * j + 1] + lag * u)
         if lag != 0.0 and at.vectors[2 * j + 1] != 0.0:
             _list(run, at, j)
-    run.a = run.b = run.c = 1.0
-    if run.has_aux:
+    run.store.a = run.store.b = run.store.c = 1.0
+    if run.store.has_aux:
         _fold_e(run, at)

@@ -10,9 +10,8 @@ from untriad._base.arrays import Floats
 from untriad._base.errors import InputError, number, whole
 from untriad.algorithms import Algorithm, Periodic, Polyak, make_algorithm
 from untriad.analysis.linear import MOST_DENSE
-from untriad.engine.batch import configure
 from untriad.engine.control.monitor import tick
-from untriad.engine.control.tuning import tune
+from untriad.engine.control.tuning import configure, tune
 from untriad.engine.cpu.binding import lazily
 from untriad.engine.state import BLOWN_UP
 from untriad.experiments.simulation.dynamics import ExpectedUpdate, TargetField, project
@@ -111,7 +110,7 @@ class _Settings:
     """The step sizes, ridge and radii in force, from the engine's own tuning."""
 
     def __init__(self, experiment: Experiment) -> None:
-        algorithm = experiment.algorithm
+        self._algorithm = algorithm = experiment.algorithm
         self._runs = configure(algorithm, experiment.discount, experiment.initial, experiment.scales(algorithm))[None]
         self._due = 0
         self.step_sizes, self.aux_step_sizes = np.empty((2, len(experiment.initial) + 1))
@@ -121,13 +120,16 @@ class _Settings:
         if step == self._due:
             self._runs["steps"] = step
             _retune(self._runs)
-            run = self._runs[0]
-            self._due, self.ridge, self.rate = int(run["next_tick"]), float(run["ridge"]), float(run["target_rate"])
-            self.inner, self.outer = float(run["inner_radius"]), float(run["outer_radius"])
-            self.step_sizes[:-1], self.step_sizes[-1] = run["step_size"], run["rate_step_size"]
+            self._due, tuned = int(self._runs["next_tick"][0]), self._runs["tuned"][0]
+            self.ridge, self.rate = float(tuned["ridge"]), float(tuned["target_rate"])
+            self.inner, self.outer = float(tuned["inner_radius"]), float(tuned["outer_radius"])
+            self.step_sizes[:-1], self.step_sizes[-1] = tuned["step_size"], tuned["rate_step_size"]
             self.aux_step_sizes[:] = self.step_sizes
-            if not math.isnan(run["given_aux_step_size"]):
-                self.aux_step_sizes[:-1] = run["given_aux_step_size"]
+            own = self._algorithm.ask(step_size=tuned["step_size"], rate_step_size=tuned["rate_step_size"])
+            if not math.isnan(own.aux_step_size):
+                self.aux_step_sizes[:-1] = own.aux_step_size
+            if not math.isnan(own.rate_step_size):
+                self.step_sizes[-1] = own.rate_step_size
 
 
 @lazily

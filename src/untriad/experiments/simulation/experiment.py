@@ -10,10 +10,12 @@ from scipy.sparse import csr_array, issparse
 
 from untriad._base.arrays import Floats
 from untriad._base.memory import require
+from untriad._base.status import Status
 from untriad.algorithms import Algorithm
 from untriad.analysis import WeightedTransitions, from_problem, measures
-from untriad.engine.batch import Batch, Scales, configure
+from untriad.engine.batch import Batch, learns_rate
 from untriad.engine.control.status import judge, ridge_reason, settings_used
+from untriad.engine.control.tuning import Scales, configure
 from untriad.engine.cpu.lanes import LANES
 from untriad.engine.state import RUN
 from untriad.engine.stores import dense, sparse
@@ -22,8 +24,9 @@ from untriad.experiments.simulation.results import Run
 from untriad.experiments.simulation.sampling import build_chain
 from untriad.experiments.simulation.scales import analysed_scales, has_automatic, plain_scales
 from untriad.online.learner.learner import BYTES_PER_WEIGHT
-from untriad.problems import Problem, check_learnable, discount_of, true_values, visitation
+from untriad.problems import Problem, check_learnable, discount_of, true_values
 from untriad.problems.markov import under
+from untriad.solvers.transitions import row_shares
 
 _SLICE = 2**26  # of `step_cost`, for one call of the kernel: about a twentieth of a second
 _BUFFER = 2**20  # floats of recorded weights or predictions that are held at a time
@@ -37,7 +40,7 @@ class Finished(NamedTuple):
     batch: Batch
     estimates: Floats  # the weights, then the reward rate
     values: Floats
-    statuses: list[str]
+    statuses: list[Status]
     curves: dict[str, Floats]  # each measure at each stop
 
 
@@ -51,8 +54,9 @@ class Experiment:
         require(needed, "Simulating this problem")
         self.initial = problem.initial(algorithm)
         self.truth = true_values(problem, algorithm)
-        visits = visitation(problem)
-        self.shares = visits.sum(axis=1) if algorithm.state_values else visits.ravel()
+        self.shares = row_shares(problem, algorithm)
+        if learns_rate(algorithm) and not algorithm.differential:
+            measures.rate_worth(problem, algorithm)  # refuses what centring would spoil
         self.chain = build_chain(problem, algorithm)
 
         same = algorithm.control or algorithm.state_values
@@ -152,10 +156,10 @@ class Experiment:
             Run(
                 seed=seed,
                 weights=estimates[index, :-1].copy(),
-                reward_rate=float(estimates[index, -1]) if self.algorithm.differential else None,
+                reward_rate=float(estimates[index, -1]) if batch.learns_rate else None,
                 value=float(values[index]),
                 error=float(errors[index]),
-                ridge=float(batch.runs["ridge"][index]),
+                ridge=float(batch.runs["tuned"]["ridge"][index]),
                 ridge_reason=ridge_reason(batch, index, reason),
                 status=statuses[index],
                 steps=int(batch.runs["steps"][index]),

@@ -99,7 +99,7 @@ def _sample(problem: Problem, episodes: int, steps: int, time_limit: int, seed: 
     """The rows, `size` at a time."""
     chain = problem.cached("log chain", lambda: build_chain(problem, QEvaluation()))
     run = np.zeros(1, RUN)
-    run["random"] = stream_of(seed)
+    run["source"]["random"] = stream_of(seed)
     finished = np.zeros(1, np.int64)
     while steps and finished[0] < episodes:
         rows = np.empty(min(steps, size), _ROW)

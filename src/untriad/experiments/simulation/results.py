@@ -9,6 +9,7 @@ import numpy as np
 
 from untriad._base.arrays import Floats
 from untriad._base.errors import optional, unknown
+from untriad._base.status import Status
 from untriad.algorithms import Algorithm
 from untriad.problems import Problem
 
@@ -21,12 +22,12 @@ if TYPE_CHECKING:
 class Run:
     seed: int
     weights: Floats = field(repr=False)
-    reward_rate: float | None
+    reward_rate: float | None  # a discounted rule that subtracts it learns centred weights; value and error add it back
     value: float  # the estimated return from the start states, or the reward rate
     error: float  # ‖Xw − truth‖₂
     ridge: float
     ridge_reason: str = field(repr=False)
-    status: str  # converged, unsettled or diverged
+    status: Status
     steps: int  # fewer than were asked for, if the run blew up
     settings: dict[str, float | bool | None]  # what was in force at the end
 

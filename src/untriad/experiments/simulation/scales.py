@@ -8,7 +8,7 @@ from untriad.algorithms import AUTO, Algorithm, Polyak
 from untriad.analysis import WeightedTransitions, stability
 from untriad.analysis.forms import Unanalysable, form_of, weighted_shares
 from untriad.analysis.ridge import choose_ridge
-from untriad.engine.batch import Scales
+from untriad.engine.control.tuning import Scales
 from untriad.experiments.simulation.sampling import importance_ratios
 from untriad.problems import Problem, discount_of, visitation
 

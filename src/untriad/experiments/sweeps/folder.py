@@ -16,15 +16,17 @@ import numpy as np
 
 from untriad._base.errors import InputError
 from untriad._base.files import replacing
-from untriad.algorithms import Decay
+from untriad.algorithms import ALGORITHMS, Decay
 from untriad.experiments.sweeps.grids import flat, label, spelled
-from untriad.experiments.sweeps.plan import STATUSES, Columns, Plan
+from untriad.experiments.sweeps.plan import STATUSES, Columns, Plan, run_chunk
 from untriad.logs.tables import connect, literal
 from untriad.logs.writing import copy_to
 
 FORMAT = 1
 RESULTS, CURVES, FIGURES = "results.parquet", "curves", ("curves.png", "sensitivity.png", "divergence.png")
 _PARTS, _MANIFEST = "parts", "sweep.json"
+# Without this key, "rules" hashes untriad's code as it then was, along with the user's, and cannot be compared.
+_OWN_CODE = "rules_hash_own_code"
 _QUICKLY = "parquet, COMPRESSION snappy, DICTIONARY_SIZE_LIMIT 0"
 _ELSEWHERE = "Nothing was changed: give another folder, or move this one away."
 _WORDS = {"auto": math.nan, "same": math.nan, None: math.nan, "none": math.inf}
@@ -140,18 +142,42 @@ def _claim(path: Path, plan: Plan) -> None:
     manifest, identity = path / _MANIFEST, plan.identity()
     held = [name for name in (RESULTS, CURVES, _PARTS, *FIGURES) if (path / name).exists()]
     if manifest.exists():
-        changed = _changes(manifest, identity)
+        found = _read(manifest)
+        if held and _OWN_CODE not in found and found | identity == found | {"rules": identity["rules"]}:
+            found["rules"] = identity["rules"] if _reproduces(path, plan) else None
+        changed = [name for name, digest in identity.items() if found.get(name) != digest]
+        # The seeds' groups and the chunks change along with the rest, so they are named only on their own.
+        causes = [name for name in changed if name in ("problems", "rules", "settings", "measures")] or changed[:1]
         if changed and held:
-            raise InputError(f"{path} holds a different sweep: the {changed} have changed. {_ELSEWHERE}")
-        if not changed:
+            raise InputError(f"{path} holds a different sweep: the {' and '.join(causes)} have changed. {_ELSEWHERE}")
+        if not changed and _OWN_CODE in found:
             return
     elif held:
         raise InputError(f"{path} already holds {held[0]}, but no {_MANIFEST} to say whose. {_ELSEWHERE}")
     with replacing(manifest) as scratch:
-        scratch.write_text(json.dumps({"format": FORMAT, "runs": plan.runs, **identity}, indent=2) + "\n")
+        scratch.write_text(
+            json.dumps({"format": FORMAT, "runs": plan.runs, _OWN_CODE: True, **identity}, indent=2) + "\n"
+        )
 
 
-def _changes(manifest: Path, identity: dict[str, str]) -> str:
+def _reproduces(path: Path, plan: Plan) -> bool:
+    """Whether each rule of the user's gives again the first and the last curves that the folder holds of it."""
+    ends: dict[type, list[Any]] = {}
+    unfinished = {first for first, _, _ in plan.spans() if not (path / CURVES / f"{first:08}.parquet").exists()}
+    for experiment, chunk in plan.chunks(unfinished):
+        if (kind := type(experiment.algorithm)) not in ALGORITHMS.values():
+            ends[kind] = [*ends.get(kind, [])[:1], (experiment, chunk)]
+    with reading(path) as connection:
+        for experiment, chunk in (each for pair in ends.values() for each in pair):
+            file = parquet(path, f"{CURVES}/{chunk.first:08}.parquet")
+            then = connection.sql(f"SELECT error FROM {file} ORDER BY run, step").fetchnumpy()["error"]
+            now = run_chunk(experiment, chunk)[1]["error"]
+            if then.shape != now.shape or not np.allclose(then, now, rtol=1e-9, atol=1e-12):
+                return False
+    return True
+
+
+def _read(manifest: Path) -> dict[str, Any]:
     try:
         found = json.loads(manifest.read_bytes())
         version = found["format"]
@@ -159,7 +185,4 @@ def _changes(manifest: Path, identity: dict[str, str]) -> str:
         raise InputError(f"{manifest} is damaged, or is not a sweep's. {_ELSEWHERE}") from None
     if version != FORMAT:
         raise InputError(f"{manifest} has format {version!r}, and this untriad writes format {FORMAT}. {_ELSEWHERE}")
-    changed = [name for name, digest in identity.items() if found.get(name) != digest]
-    # The seeds' groups and the chunks change along with the rest, so they are named only on their own.
-    causes = [name for name in changed if name in ("problems", "rules", "settings", "measures")]
-    return " and ".join(causes or changed[:1])
+    return dict(found)

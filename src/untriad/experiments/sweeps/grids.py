@@ -59,9 +59,6 @@ def overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 def combinations(entry: Entry, options: Options) -> Iterator[Algorithm]:
     base = {} if isinstance(entry, type) else flat(entry)
-    for field in fields(entry):
-        if field.default is MISSING and field.default_factory is MISSING and field.name not in base | options:
-            raise InputError(f"{entry.name} needs a value for {field.name}.")
     for values in product(*options.values()):
         chosen = dict(zip(options, values, strict=True))
         if chosen.get("no_target") and False in options["no_target"]:  # the other options are for the other half

@@ -9,14 +9,16 @@ import numpy as np
 from scipy.sparse import issparse
 
 from untriad._base.errors import InputError
+from untriad._base.status import Status
 from untriad.algorithms import ALGORITHMS, Algorithm
+from untriad.algorithms.named import TARGET_OPTIONS
 from untriad.engine.cpu.binding import rule_fingerprint
 from untriad.experiments.simulation.experiment import Experiment
 from untriad.experiments.simulation.runner import Report
 from untriad.experiments.sweeps.grids import flat, spelled
 from untriad.experiments.sweeps.spec import Spec, within
 
-STATUSES = ("converged", "unsettled", "diverged")
+STATUSES = (Status.CONVERGED, Status.UNSETTLED, Status.DIVERGED)  # as finished chunks number them
 MAX_POINTS = 100_000  # of one curve
 _POINTS = 50
 _MOST_WORK = 2**31  # of `step_cost` in a chunk: about a third of a second, beside which writing it is cheap
@@ -121,9 +123,11 @@ class Plan:
         """A hash of each thing that the results depend on."""
         kinds = dict.fromkeys(type(setting.algorithm) for setting in self.settings)
         facts = [name for name, value in vars(Algorithm).items() if isinstance(value, bool)]
+        # A built-in rule goes by its name, so that a folder outlives changes to how it is written.
+        code = {kind: kind in ALGORITHMS.values() or rule_fingerprint(kind.rule) for kind in kinds}
         parts = {
             "problems": (part for item in self.spec.problems.items() for part in (item[0], *_contents(item[1]))),
-            "rules": ((kind.name, rule_fingerprint(kind.rule), [getattr(kind, f) for f in facts]) for kind in kinds),
+            "rules": ((kind.name, code[kind], [getattr(kind, f) for f in facts]) for kind in kinds),
             "settings": ((problem, steps, each.name, _exact(each)) for problem, steps, each in self.settings),
             "seeds": dict.fromkeys((len(group.settings), group.seeds) for group in self._groups),
             "measures": (self.spec.measures, self.spec.record_every),
@@ -143,7 +147,7 @@ def run_chunk(experiment: Experiment, chunk: Chunk, report: Report = lambda step
         "status": np.array([STATUSES.index(status) for status in finished.statuses]),
         "value": finished.values.copy(),
         "steps_taken": records["steps"].copy(),
-        **{f"final_{name}": records[name].copy() for name in ("step_size", "ridge", "target_rate")},
+        **{f"final_{name}": records["tuned"][name].copy() for name in ("step_size", "ridge", "target_rate")},
     }
     curves = {"run": numbers.repeat(len(chunk.stops)), "step": np.tile(chunk.stops, len(numbers))}
     finished.curves["error"][np.isnan(finished.curves["error"])] = np.inf
@@ -161,7 +165,8 @@ def _shape(algorithm: Algorithm) -> tuple[Any, ...]:
 
 def _exact(algorithm: Algorithm) -> list[tuple[str, Any]]:
     """Its options, with 1 and 1.0 alike."""
-    options = flat(algorithm).items()
+    kept = {*algorithm.identity(), *TARGET_OPTIONS}
+    options = [(name, value) for name, value in flat(algorithm).items() if name in kept]
     return [(name, float(value) if isinstance(value, int | float) else spelled(value)) for name, value in options]
 
 

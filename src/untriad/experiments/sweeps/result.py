@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from scipy.special import stdtrit
 
 from untriad._base.errors import optional
+from untriad._base.status import Status
 from untriad.experiments.sweeps.folder import CURVES, FIGURES, RESULTS, parquet, reading
 
 if TYPE_CHECKING:
@@ -40,10 +41,10 @@ class Sweep:
         with reading(self.folder) as connection:
             found = connection.sql(
                 f"""SELECT problem, steps, algorithm, setting, step_size, ridge, min(run) AS first_run,
-                count(*) AS runs, count(*) - count(kept) AS diverged, count_if(status = 'unsettled') AS unsettled,
-                favg(kept) AS error, stddev_samp(kept) AS spread
+                count(*) AS runs, count(*) - count(kept) AS diverged,
+                count_if(status = '{Status.UNSETTLED}') AS unsettled, favg(kept) AS error, stddev_samp(kept) AS spread
                 FROM (
-                    SELECT *, CASE WHEN status <> 'diverged' AND error < 1e140 THEN error END AS kept
+                    SELECT *, CASE WHEN status <> '{Status.DIVERGED}' AND error < 1e140 THEN error END AS kept
                     FROM {parquet(self.folder, RESULTS)}
                 ) GROUP BY ALL ORDER BY first_run"""
             )
@@ -68,7 +69,8 @@ class Sweep:
         return panels
 
     def to_dict(self) -> dict[str, Any]:
-        counts = {status: sum(row[status] for row in self.settings) for status in ("diverged", "unsettled")}
+        troubles = Status.DIVERGED.value, Status.UNSETTLED.value
+        counts = {status: sum(row[status] for row in self.settings) for status in troubles}
         return {"results": str(self.path), "runs": self.runs, "resumed": self.resumed, **counts, "best": self.best}
 
     def plot_curves(self) -> "Figure":

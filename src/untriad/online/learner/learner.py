@@ -14,20 +14,21 @@ from untriad._base.errors import InputError, number, whole
 from untriad._base.memory import require
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm, make_algorithm
-from untriad.engine.batch import Batch, Scales, configure
+from untriad.engine.batch import Batch
 from untriad.engine.control.status import judge, ridge_reason, settings_used
+from untriad.engine.control.tuning import Scales, configure
 from untriad.engine.sources.stream import empty_stream
 from untriad.engine.state import TARGET
 from untriad.engine.stores import dense, sparse
-from untriad.online.learner import lookup, saving
-from untriad.online.learner.slot import Slot
+from untriad.online.learner import saving
+from untriad.online.learner.slot import Slot, target_values
 from untriad.online.learner.transitions import Transitions
 
 MAX_FEATURES = 2**27
 BYTES_PER_WEIGHT = 150  # w, θ, u and the sums for averaging, with the copies that a change of store or an answer takes
 _PROBES = 64  # most rows kept from each of as many updates, on which the status is judged
 _NO_ESTIMATE = np.empty((0, 0, 0))
-_target_values = compiled(lookup.target_values)
+_target_values = compiled(target_values)
 
 
 class Learner:
@@ -153,7 +154,7 @@ class Learner:
         batch, out = self._batch, np.empty(actions)
         if self._target_scales is None:  # reading the record costs as much as the sum itself
             batch.use(sparse)
-            self._target_scales = batch.runs["b"].item(), batch.runs["c"].item()
+            self._target_scales = batch.runs["store"]["b"].item(), batch.runs["store"]["c"].item()
         b, c = self._target_scales
         if not (
             actions
@@ -172,7 +173,7 @@ class Learner:
 
         By itself it does so every d/2 steps at most, which is too seldom where few of the weights are ever used.
         """
-        last = self._batch.runs["last_snapshot"]
+        last = self._batch.runs["monitor"]["last_snapshot"]
         if self.steps - last[0] >= steps:
             last[0] = -self.n_features
 
@@ -220,11 +221,12 @@ class Learner:
 
     @property
     def reward_rate(self) -> float | None:
-        return float(self._estimate()[0, -1]) if self.algorithm.differential else None
+        """r̄, if the rule learns one. Where it centres discounted rewards, values are `xᵀw + r̄/(1 − γ)`."""
+        return float(self._estimate()[0, -1]) if self._batch.learns_rate else None
 
     @property
     def ridge(self) -> float:
-        return float(self._batch.runs["ridge"][0])
+        return float(self._batch.runs["tuned"]["ridge"][0])
 
     @property
     def ridge_reason(self) -> str:
@@ -237,16 +239,16 @@ class Learner:
         return settings_used(self._batch, 0)
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         """`converged`, `unsettled` or `diverged`, judged on a sample of the rows seen."""
         if not self._probes:
             return Status.UNSETTLED
-        probes = (
-            vstack([csr_array(p) for p in self._probes])
-            if any(map(issparse, self._probes))
-            else np.vstack(self._probes)
-        )
-        return judge(self._batch, self._estimate(), probes, np.full(probes.shape[0], 1 / probes.shape[0]))[0]
+        mixed = any(map(issparse, self._probes))
+        return self.judged(vstack([csr_array(each) for each in self._probes]) if mixed else np.vstack(self._probes))
+
+    def judged(self, rows: Any, goal: Floats | None = None, within: float | None = None) -> Status:
+        """The status on these rows. With a `goal` [w; r̄], settled means predicting within that distance of it."""
+        return judge(self._batch, self._estimate(), rows, np.full(rows.shape[0], 1 / rows.shape[0]), [goal], within)[0]
 
     def _estimate(self) -> Floats:
         out, rows = np.empty((1, 1, self.n_features + 1)), self._batch.store.no_rows(self.n_features)

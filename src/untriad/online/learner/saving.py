@@ -13,20 +13,19 @@ from untriad.engine.stores import sparse
 
 Arrays = dict[str, NDArray[Any]]
 
-# These names are a file format: a field that is renamed in the engine must keep its name here.
-_SCALARS = """
-    keep shrink inner_square step_size rate_step_size target_rate ridge inner_radius outer_radius
-    mean_size peak_size size_sum peak_reward reward_rate target_reward_rate square target_square overlap
-    memory second_memory steps next_tick last_snapshot stopped has_aux growing caution misfit baseline latest_energy
-    paid ended predicted predicted_square
-    raised_at judged_at energy sweeps window window_start last_tick window_energy window_steps window_snapshots
-"""
-_FIELDS = {name: name for name in _SCALARS.split()} | {
-    "weights_scale": "a",
-    "lag_scale": "b",
-    "target_scale": "c",
-    "aux_scale": "e",
+# The saved names are a file format: a field that is renamed in the engine must keep its name here.
+_SAVED = {
+    "": "steps next_tick stopped",
+    "tuned": "keep shrink inner_square step_size rate_step_size target_rate ridge inner_radius outer_radius",
+    "scales": "mean_size peak_size size_sum peak_reward",
+    "learned": "reward_rate target_reward_rate square target_square overlap memory second_memory",
+    "store": "a b c e has_aux",
+    "guard": "caution misfit baseline rewards endings predicted predicted_square raised_at judged_at",
+    "monitor": """energy latest_energy sweeps growing window window_start last_tick last_snapshot
+        window_energy window_steps window_snapshots""",
 }
+_SCALES = {"a": "weights_scale", "b": "lag_scale", "c": "target_scale", "e": "aux_scale"}
+_NAMES = _SCALES | {"rewards": "paid", "endings": "ended"}
 
 
 def to_arrays(batch: Batch) -> Arrays:
@@ -35,15 +34,14 @@ def to_arrays(batch: Batch) -> Arrays:
     Multiplying these out would round, and a resumed run would then drift from one that was never stopped.
     """
     batch.use(sparse)
-    arrays = {name: np.array(batch.runs[field][0]) for name, field in _FIELDS.items()}
-    return arrays | {name: vector.copy() for name, vector in _vectors(batch).items()}
+    return {name: view.copy() for name, view in (_scalars(batch) | _vectors(batch)).items()}
 
 
 def from_arrays(batch: Batch, arrays: Mapping[str, Any]) -> None:
     """Fill a batch that has taken no step. Bad arrays raise `InputError` before anything is written."""
     batch.use(sparse)
     run, vectors = batch.runs[0], _vectors(batch)
-    scalars = {field: saved(arrays, name, batch.runs[field][0]) for name, field in _FIELDS.items()}
+    scalars = {name: saved(arrays, name, view) for name, view in _scalars(batch).items()}
     values = {name: saved(arrays, name, vector) for name, vector in vectors.items()}
     steps = int(scalars["steps"])
     counts = [scalars[name] for name in ("raised_at", "judged_at", "window_start", "last_tick")]
@@ -54,14 +52,12 @@ def from_arrays(batch: Batch, arrays: Mapping[str, Any]) -> None:
     numbers = [value for name, value in scalars.items() if not name.startswith(("inner_", "outer_"))]
     if not scalars["stopped"] and not all(np.isfinite(each).all() for each in (*numbers, *values.values())):
         raise InputError("The saved learner is damaged: it holds a number that is not finite.")
-    for field, value in scalars.items():
-        run[field] = value
-    for name, vector in vectors.items():
-        vector[...] = values[name]
-    run["next_copy"] = (steps // run["period"] + 1) * run["period"]
+    for name, view in (_scalars(batch) | vectors).items():
+        view[...] = (scalars | values)[name]
+    run["next_copy"] = (steps // run["given"]["period"] + 1) * run["given"]["period"]
     lagging = np.flatnonzero(values["lag"])
     batch.memory.listed[0] = values["lag"] != 0
-    batch.memory.changed[0, : len(lagging)], run["n_changed"] = lagging, len(lagging)
+    batch.memory.changed[0, : len(lagging)], run["store"]["n_changed"] = lagging, len(lagging)
 
 
 def saved(arrays: Mapping[str, Any], name: str, like: Any, *, any_length: bool = False) -> NDArray[Any]:
@@ -74,6 +70,13 @@ def saved(arrays: Mapping[str, Any], name: str, like: Any, *, any_length: bool =
             f"The saved array {name!r} must be {like.dtype} of shape {like.shape}, not {array.dtype} of {array.shape}."
         )
     return array
+
+
+def _scalars(batch: Batch) -> Arrays:
+    """Views of the run's record."""
+    run = batch.runs.reshape(())
+    fields = ((run[group] if group else run, name) for group, names in _SAVED.items() for name in names.split())
+    return {_NAMES.get(name, name): record[name] for record, name in fields}
 
 
 def _vectors(batch: Batch) -> Arrays:

@@ -1,8 +1,9 @@
-"""Room for one transition. Filling it takes a fraction of the time of checking arguments in general."""
+"""The quick ways for one row: a slot that is filled in a fraction of the time of the general checks, and its values."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array, csr_matrix
 
 from untriad._base.arrays import Floats
@@ -60,3 +61,23 @@ class Slot:
         columns[0][0], columns[1][0] = reward, 1.0 if rho is None else rho
         columns[2][0], columns[3][0] = bool(terminated), bool(truncated)
         return Stream(*columns, step, self._unrolled)
+
+
+def target_values(
+    vectors: Floats, size: int, b: float, c: float, indices: NDArray[np.int32], values: Floats, out: Floats
+) -> bool:
+    """θ = b·V + c·U, with U[j] and V[j] side by side. False if the lengths differ or an index is out of range."""
+    count, rows = len(out), size // len(out)
+    if len(indices) != len(values):
+        return False
+    for j in indices:
+        if not 0 <= j < rows:
+            return False
+    for action in range(count):
+        u = v = 0.0
+        for k in range(len(indices)):
+            place = np.uint64(2 * (np.int64(indices[k]) * count + action))
+            u += values[k] * vectors[0, place]
+            v += values[k] * vectors[0, place + np.uint64(1)]
+        out[action] = b * v + c * u
+    return True

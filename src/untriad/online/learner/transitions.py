@@ -1,15 +1,15 @@
 """The arguments of `Learner.update`, checked and cut into pieces for the kernel."""
 
-import copy
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array, dia_array, issparse
+from scipy.sparse import csr_array, issparse
 
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
+from untriad._base.matrices import checked_csr
 from untriad.algorithms import Algorithm
 from untriad.engine.sources.stream import NO_FLAGS, NO_FLOATS, Stream, next_rows_of
 from untriad.engine.stores import dense
@@ -162,30 +162,5 @@ def _flags(name: str, values: Any, count: int, each: int = 1) -> np.ndarray:
 def _csr(name: str, matrix: Any, size: int) -> Any:
     if not issparse(matrix):
         return csr_array(matrix.reshape(-1, size).astype(float))
-    if matrix.format == "csr" and matrix.ndim == 2:
-        return matrix
-    try:
-        loose = _convertible(matrix).tocoo()
-        return csr_array(coo_array((loose.data, loose.coords), shape=loose.shape).reshape(-1, size))
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"{name} is a damaged sparse matrix, or has an index out of range: {error}.") from None
-
-
-def _convertible(matrix: Any) -> Any:
-    """SciPy's conversions trust a matrix's structure, and write out of bounds if it is damaged."""
-    compressed = hasattr(matrix, "indptr")
-    arrays = (matrix.indptr, matrix.indices) if compressed else getattr(matrix, "coords", ())
-    if any(array.dtype.kind not in "iu" for array in arrays):
-        raise ValueError("its indices are not integers")
-    if compressed:
-        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():  # SciPy skips this check if the last is not positive
-            raise ValueError("indptr must not fall")
-        matrix = copy.copy(matrix)  # the check replaces its arrays
-        matrix.check_format(full_check=True)
-    elif matrix.format == "lil":
-        lengths = list(map(len, matrix.rows))
-        if len(lengths) != matrix.shape[0] or lengths != list(map(len, matrix.data)):
-            raise ValueError("its rows and data do not fit together")
-    elif matrix.format == "dia":
-        return dia_array((matrix.data, matrix.offsets), shape=matrix.shape)
-    return matrix
+    # `sparse_rows` checks CSR as it is, in one pass.
+    return matrix if matrix.format == "csr" and matrix.ndim == 2 else checked_csr(name, matrix)

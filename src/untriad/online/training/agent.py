@@ -12,7 +12,8 @@ from scipy import sparse
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError, whole
 from untriad.algorithms import Algorithm, make_algorithm
-from untriad.engine.batch import Scales
+from untriad.engine.batch import learns_rate
+from untriad.engine.control.tuning import Scales
 from untriad.features import MAPS, Custom, FeatureMap, Schema, Tabular, Tiles
 from untriad.features.actions import ActionLayout, expected
 from untriad.features.choosing import features_for_environment
@@ -135,7 +136,8 @@ class Agent:
         self._values_in = partial(self._pairs.target_values, self.learner)
         tabular = isinstance(self.features, Tabular)
         self._explorer = Explorer(self.algorithm, n_actions, whole("steps", steps), seed, tabular=tabular)
-        self._room = 1
+        centred = learns_rate(self.algorithm) and not self.algorithm.differential
+        self._room, self._may_end = 1, not centred or self.algorithm.shifts_evenly(self.learner.discount)
         self._pending: list[tuple[Handle, int, float, Handle, bool, bool, Mask]] = []
 
     def see(self, state: ArrayLike) -> Handle:
@@ -176,6 +178,8 @@ class Agent:
                 chances[row] = self._policy(nexts[row][2], masks[row])
             next_x, allowed = expected(next_x, chances.ravel(), np.arange(len(nexts) + 1) * self.n_actions), None
         learner = self.learner
+        if ended.any() and not self._may_end:
+            raise InputError(f"{self.algorithm.name} centres the rewards, which changes the task where episodes end.")
         learner.update(
             x, np.array(rewards, float), next_x, terminated=ended, truncated=np.array(truncated, bool), mask=allowed
         )

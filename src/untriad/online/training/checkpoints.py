@@ -17,6 +17,7 @@ from scipy import sparse
 
 from untriad._base.archives import read_archive
 from untriad._base.errors import InputError
+from untriad.algorithms import Algorithm
 from untriad.features import FeatureMap
 from untriad.model import Model
 from untriad.model.storage import Arrays
@@ -87,6 +88,8 @@ def _described(value: Any) -> str:
     if sparse.issparse(value):
         rows = value.tocsr()
         return _described([rows.data, rows.indices, rows.indptr])
+    if isinstance(value, Algorithm):
+        return f"{type(value).__qualname__}({', '.join(f'{name}={part!r}' for name, part in value.identity().items())})"
     if isinstance(value, Problem):
         return _described({name: part for name, part in vars(value).items() if name != "_cache"})
     if isinstance(value, Model):

@@ -1,0 +1,109 @@
+"""The loop that every run goes through: steps, with ticks between them at which it is tuned, guarded and averaged."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad._base.arrays import Floats
+from untriad.engine.control import guard, monitor, tuning
+from untriad.engine.cpu.lanes import pointer
+from untriad.engine.state import TARGET, WEIGHTS, WINDOWS, Memory, Run, Step
+from untriad.engine.step import act, learn
+
+# Bound for each kernel, as in `step`.
+store: Any = None
+source: Any = None
+STREAM = FOLLOWS = False
+
+
+def advance(
+    runs: Any,
+    memory: Memory,
+    settings: Any,
+    data: Any,
+    rows: Any,
+    next_rows: Any,
+    stops: NDArray[np.int64],
+    out: Floats,
+) -> None:
+    """Take each run to each count of steps in `stops`, writing its estimate there to `out`, unless that is empty."""
+    for index in range(len(runs)):
+        run = runs[index]
+        at = store.open_store(run, memory, index)
+        sums, shares = pointer(memory.sums[index]), pointer(memory.shares[index])
+        source.begin(run, data)
+        for k in range(len(stops)):
+            while run.steps < stops[k] and not run.stopped:
+                if run.steps == run.next_tick:
+                    _tick(run, at, sums)
+                until = min(stops[k], run.next_tick, run.next_copy)
+                _learn_until(run, at, settings[0], shares, data, rows, next_rows, until)
+                if run.steps == run.next_copy:
+                    store.copy_to_target(run, at)
+                    run.learned.target_reward_rate = run.learned.reward_rate
+                    run.next_copy += run.given.period
+            if out.size > 0:
+                _estimate(run, at, sums, pointer(out[index, k]))
+
+
+def _learn_until(run: Run, at: Any, settings: Any, shares: Any, data: Any, rows: Any, ahead: Any, until: int) -> None:
+    early = not (STREAM or FOLLOWS)
+    coming = source.draw(run, data, -1) if early else Step(0, 0, 0.0, 0.0, 0.0, False, False)
+    while run.steps < until:
+        step = coming
+        if not early:
+            step = source.draw(run, data, act(run, at, shares, data, ahead) if FOLLOWS else -1)
+        elif run.steps + 1 < until:  # a step early, so that drawing overlaps with learning
+            coming = source.draw(run, data, -1)
+        if not learn(run, at, settings, shares, data, rows, ahead, step):
+            run.stopped = True
+            return
+
+
+def _tick(run: Run, at: Any, sums: Any) -> None:
+    if STREAM and run.steps > 0:
+        run.scales.mean_size = run.scales.size_sum / run.steps
+    monitor.tick(run)
+    factor = guard.watch(run) if run.guard.active else 0.0
+    if factor > 0.0:
+        store.scale(run, at, factor)
+        run.learned.reward_rate *= factor
+        run.learned.target_reward_rate *= factor
+    # Snapshots cost O(d), so they come no more often than every d/2 steps.
+    if factor > 0.0 or 2 * (run.steps - run.monitor.last_snapshot) >= run.size:
+        _snapshot(run, at, sums)
+    tuning.tune(run)
+
+
+def _snapshot(run: Run, at: Any, sums: Any) -> None:
+    """Add [w; r̄] to the sum of the current window."""
+    store.tidy(run, at)
+    learned, window = run.learned, run.monitor.window
+    start, fresh = window * (run.size + 1), run.monitor.window_snapshots[window] == 0.0
+    square = target_square = overlap = 0.0
+    for j in range(run.size):
+        w, theta = store.read(run, at, WEIGHTS, j), store.read(run, at, TARGET, j)
+        sums[start + j] = w if fresh else sums[start + j] + w
+        square, target_square, overlap = square + w * w, target_square + theta * theta, overlap + w * theta
+    sums[start + run.size] = learned.reward_rate + (0.0 if fresh else sums[start + run.size])
+    # The running norms gather rounding errors.
+    learned.square, learned.target_square, learned.overlap = square, target_square, overlap
+    run.monitor.window_snapshots[window] += 1.0
+    run.monitor.last_snapshot = run.steps
+
+
+def _estimate(run: Run, at: Any, sums: Any, out: Any) -> None:
+    """[w; r̄] as it is reported: the last iterate, or under automatic steps its average with the snapshots."""
+    for j in range(run.size):
+        out[j] = store.read(run, at, WEIGHTS, j)
+    out[run.size] = run.learned.reward_rate
+    if run.given.averaged and not run.stopped:
+        count = 1.0
+        for window in range(WINDOWS):
+            if run.monitor.window_snapshots[window] > 0.0:
+                count += run.monitor.window_snapshots[window]
+                for j in range(run.size + 1):
+                    out[j] += sums[window * (run.size + 1) + j]
+        for j in range(run.size + 1):
+            out[j] /= count
