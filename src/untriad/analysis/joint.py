@@ -45,16 +45,16 @@ class JointSystem(System):
         self.algorithm = algorithm
         ahead = np.zeros((size, size + 1))
         if form.matrix[forms.AHEAD].any():
-            ahead = _next_moments(transitions, algorithm, policy, shares, paid=form.matrix[forms.AHEAD, forms.REWARD])
+            ahead = _next_moments(transitions, algorithm, policy, shares, earned=form.matrix[forms.AHEAD, forms.REWARD])
             self.basis = span(found.gram + ahead[:, :-1])
-        own, fed, paid = _blocks(form, found, ahead, float(shares.sum()))
+        own, fed, earned = _blocks(form, found, ahead, float(shares.sum()))
 
         # A constant step for u comes to outrun steps that decay, so u is then always at rest.
         step = algorithm.step_size
         self._at_rest = form.aux_step is not None and not isinstance(step, int | float)
         ratio = form.aux_step / step if form.aux_step is not None and isinstance(step, int | float) else form.aux_ratio
         speeds = np.repeat([1.0, 1.0 if form.rate_ratio is None else form.rate_ratio, ratio, 1.0], [size, 1, size, 1])
-        own, fed, paid = speeds[:, None] * own, speeds[:, None] * fed, speeds * paid
+        own, fed, earned = speeds[:, None] * own, speeds[:, None] * fed, speeds * earned
 
         rates = int(algorithm.differential)
         learns = [form.matrix[each].any() for each in (forms.FOR_AUX, forms.FOR_MEMORY)]
@@ -69,11 +69,11 @@ class JointSystem(System):
         self._own, self._fed = own[main, main], fed[main, main]
         self._from_inner, self._inner = own[main] @ inner, inner.T @ own @ inner
         self._to_inner, self._fed_inner = inner.T @ own[:, main], inner.T @ fed[:, main]
-        drives = np.column_stack([self._to_inner, self._fed_inner, paid @ inner])
+        drives = np.column_stack([self._to_inner, self._fed_inner, earned @ inner])
         held, cross, push = np.split(
             self._from_inner @ self._rest(self._inner, self._inner_metric, drives), [main.stop, -1], axis=1
         )
-        self.gram, self.cross, self.rewards = self._own - held, self._fed - cross, paid[main] - push[:, 0]
+        self.gram, self.cross, self.rewards = self._own - held, self._fed - cross, earned[main] - push[:, 0]
 
     def _rest(self, matrix: Floats, metric: Floats, drives: Floats) -> Floats:
         """Where `ż = drives − matrix·z` comes to rest from 0."""
@@ -159,14 +159,14 @@ def _conserved(matrix: Floats, metric: Floats) -> Floats:
 
 
 def _next_moments(
-    transitions: WeightedTransitions, algorithm: Algorithm, policy: Floats, shares: Floats, paid: float
+    transitions: WeightedTransitions, algorithm: Algorithm, policy: Floats, shares: Floats, earned: float
 ) -> Floats:
     """`[E[x'x'ᵀ], E[Rx']]`, both of the same outcome: the source of residual gradient's bias."""
     following, arrivals = transitions.averaged(policy), transitions.arrivals(shares)
     rows, masses = following, arrivals
     if algorithm.control and not algorithm.soft:  # one of the tied actions is drawn
         rows, masses = transitions.next_features, (arrivals[:, None] * policy).ravel()
-    rewards = transitions.rewarded_arrivals(shares) if paid else 0 * arrivals
+    rewards = transitions.rewarded_arrivals(shares) if earned else 0 * arrivals
     return np.column_stack([dense(rows.T @ scaled_rows(masses, rows)), rewards @ following])
 
 
