@@ -1,6 +1,6 @@
 """Run the speed benchmarks: python benchmarks/run.py [PART ...]
 
-Each part has a process of its own, and prints rows for docs/speed.md. A part whose peer is not installed is skipped.
+Each part has a process of its own, and prints a table of times. A part whose peer is not installed is skipped.
 """
 
 import subprocess

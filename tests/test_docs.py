@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import pkgutil
 import re
 import shlex
 from pathlib import Path
@@ -97,6 +98,15 @@ def test_the_links_resolve(page):
         assert not anchor or anchor in anchors(target), link
 
 
+def test_the_pages_and_files_that_are_named_exist():
+    source = ROOT / "src/untriad"
+    for path in re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", prose(ROOT / "docs/architecture.md")):
+        assert (source / path).exists() or (ROOT / path).exists(), path
+    for file in (*source.rglob("*.py"), *(ROOT / "benchmarks").glob("*.py")):
+        for page in re.findall(r"docs/[\w-]+\.md", file.read_text("utf-8")):
+            assert (ROOT / page).exists(), f"{file} names {page}"
+
+
 def test_the_readme_lists_every_page():
     manual = prose(ROOT / "README.md").partition("## Manual")[2]
     assert sorted(re.findall(r"\(docs/(.+?\.md)\)", manual)) == [page.name for page in DOCS]
@@ -104,7 +114,7 @@ def test_the_readme_lists_every_page():
 
 def reference():
     """What the first column of the reference names, with any arguments."""
-    cells = re.findall(r"^\| (`.+?) \|", prose(ROOT / "docs/api.md").partition("## Subpackages")[0], re.MULTILINE)
+    cells = re.findall(r"^\| (`.+?) \|", prose(ROOT / "docs/api.md").partition("## Learner")[0], re.MULTILINE)
     return [entry for cell in cells for entry in re.findall(r"`(.+?)`", cell)]
 
 
@@ -120,3 +130,14 @@ def test_the_reference_has_the_true_arguments():
             *((each.arg, False) for each in written.args.args),
             *((each.arg, True) for each in written.args.kwonlyargs),
         ], entry
+
+
+def test_what_an_earlier_manual_showed_still_resolves():
+    for line in (ROOT / "tests/data/names-0.1.0.txt").read_text("utf-8").splitlines()[1:]:
+        name, called, arguments = line.partition("(")
+        found = pkgutil.resolve_name(name)
+        if called:
+            written = ast.parse(f"def f({arguments}: pass").body[0].args
+            positional, parameters = [each.arg for each in written.args], inspect.signature(found).parameters
+            assert list(parameters)[: len(positional)] == positional, line
+            assert {each.arg for each in written.kwonlyargs} <= parameters.keys(), line
