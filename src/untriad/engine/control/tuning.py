@@ -15,6 +15,7 @@ from untriad.algorithms.schedules import Schedule
 from untriad.engine.cpu.binding import inline
 from untriad.engine.cpu.lanes import rarely
 from untriad.engine.state import NEVER, RUN, Run
+from untriad.policies.exploration import Exploration
 
 _LARGEST_STEP = 0.5  # of the way to the goal, on a row of average size
 _NOISE = 0.5  # times √(dH/t): steps fall as fast as noise demands, and averaging removes the rest
@@ -62,8 +63,9 @@ def configure(algorithm: Algorithm, discount: float, initial: Floats, scales: Sc
     for name, radius in (("inner_radius", inner), ("outer_radius", outer)):
         given[name], tuned[name] = radius, 0.0 if math.isnan(radius) else radius
     if isinstance(algorithm, Control):
-        given["temperature"], given["follows_greedily"] = algorithm.temperature, algorithm.epsilon is not None
-        given["follow_share"] = algorithm.softmax_share if algorithm.epsilon is None else 1 - algorithm.epsilon
+        given["temperature"] = algorithm.temperature
+    if exploration := Exploration.of(algorithm):
+        given["follow_share"], given["follows_greedily"] = 1 - exploration.epsilon, exploration.temperature is None
 
     tuned["ridge"] = (scales.ridge or 0.0) if algorithm.ridge == AUTO else algorithm.ridge
     guard["ridge_rises"], guard["analysed"], guard["caution"] = algorithm.ridge == AUTO, scales.ridge is not None, 1.0
