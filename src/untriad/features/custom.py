@@ -9,6 +9,7 @@ from scipy import sparse
 
 from untriad._base.arrays import Floats, Matrix
 from untriad._base.errors import InputError, optional, whole
+from untriad._base.matrices import checked_csr
 from untriad.features.maps import MAX_FEATURES, FeatureMap, beside_ones, checked, checked_states
 from untriad.features.schema import Schema
 
@@ -100,8 +101,7 @@ def _call(function: Any, schema: Schema, encoded: Floats) -> Matrix:
     wanted = f"The feature function takes an array of {len(encoded)} states, and must give a row of numbers for each"
     try:
         if sparse.issparse(result):
-            result = sparse.csr_array(result, dtype=np.float64, copy=True)
-            result.check_format()
+            result = checked_csr("Its answer", result)
             result.sum_duplicates()
         else:
             result = np.ascontiguousarray(result, dtype=np.float64)
