@@ -14,7 +14,7 @@ import numpy as np
 
 import untriad as ut
 from untriad.features import Column, Schema, Tiles
-from untriad.online.training.agent import Agent
+from untriad.online.training.agent import Agent, Plan
 from untriad.problems.builtin import BUILT_IN
 
 ENVIRONMENTS = ("MountainCar-v0", "CartPole-v1", "Acrobot-v1", "Taxi-v4", "FrozenLake-v1", "FrozenLake8x8-v1")
@@ -86,7 +86,7 @@ def speed(count=30_000):
         f"{2**power:,} hashed tiles": Tiles.fit(schema, sample, tilings=32, tiles=2000, table_size=2**power)
         for power in (12, 16, 20, 22)
     }
-    agents = [Agent(schema, 3, sample=sample, bounds=bounds, steps=STEPS, features=each) for each in maps.values()]
+    agents = [Agent(Plan(STEPS, ut.QLearning(), features=each), schema, 3, sample, bounds) for each in maps.values()]
     theirs, *ours = timed(drive, *(partial(replay, agent) for agent in agents), rounds=4)
     for name, seconds in zip(maps, ours, strict=True):
         report(f"acting and learning, {name}", seconds / count * 1e9, theirs / count * 1e9, "MountainCar's own step")

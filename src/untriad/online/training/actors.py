@@ -1,9 +1,8 @@
 """Actors besides the agent, and measuring one in the environment."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +13,17 @@ from untriad.online.training.stepping import Actor, Stepper
 from untriad.policies.exploration import pick
 from untriad.policies.policy import Weights, remembering
 
-EPISODES = 100
-UNLIMITED = 1000  # the least that an episode without a time limit is given
+_EPISODES = 100
 _STRETCHES, _STRETCH = 10, 10_000  # for a reward rate: long, so that the start hardly counts
+
+Act = Callable[[Floats, Mask], int]
 
 
 class Watching:
     """An actor that learns nothing."""
+
+    def __init__(self, act: Act) -> None:
+        self.act = act
 
     def see(self, state: Floats) -> Any:
         return state
@@ -29,74 +32,43 @@ class Watching:
         pass
 
 
-class Greedy(Watching):
-    """Acts as `model.predict` does."""
-
-    def __init__(self, model: Model) -> None:
-        largest = np.abs(model.weights).max()  # those of a diverged run would overflow; their scale changes no choice
-        model = model if largest < 1e100 else replace(model, weights=model.weights / largest)
-        self.act = remembering(model.choose, model.schema)
+def greedy_choice(model: Model) -> Act:
+    """As `model.predict` chooses."""
+    largest = np.abs(model.weights).max()  # those of a diverged run would overflow; their scale changes no choice
+    model = model if largest < 1e100 else replace(model, weights=model.weights / largest)
+    return remembering(model.choose, model.schema)
 
 
-class Following(Watching):
-    def __init__(self, chances: Weights, seed: int) -> None:
-        self._chances, self._random = chances, np.random.default_rng(seed).random
-
-    def act(self, state: Floats, mask: Mask) -> int:
-        return pick(self._chances(state, mask), self._random())
+def drawing(chances: Weights, seed: int) -> Act:
+    random = np.random.default_rng(seed).random
+    return lambda state, mask: pick(chances(state, mask), random())
 
 
-class Guided:
-    """`learner` learns from what `guide` does."""
+def returns(stepper: Stepper, actor: Actor, seeds: Iterator[int], cap: int) -> tuple[list[float], int]:
+    """Also how many of the episodes were stopped at `cap`.
 
-    def __init__(self, learner: Actor, guide: Following) -> None:
-        self._learner, self._guide = learner, guide
-
-    def see(self, state: Floats) -> tuple[Any, Floats]:
-        return self._learner.see(state), state
-
-    def act(self, seen: Any, mask: Mask) -> int:
-        return self._guide.act(seen[1], mask)
-
-    def learn(self, seen: Any, action: int, reward: float, following: Any, *rest: Any) -> None:
-        self._learner.learn(seen[0], action, reward, following[0], *rest)
-
-
-class Score(NamedTuple):
-    """The mean of `episodes` returns, or reward rates. `capped` of the episodes were stopped before their end."""
-
-    mean: float
-    standard_error: float
-    episodes: int
-    capped: int
-
-
-def mean_return(stepper: Stepper, actor: Actor, seeds: Iterator[int], cap: int, episodes: int = EPISODES) -> Score:
-    """Each environment of a vector gives its first episode only, as the first to end would be the short ones."""
-    returns: list[float] = []
+    Each environment of a vector gives its first episode only, as the first to end would be the short ones.
+    """
+    totals: list[float] = []
     capped = 0
-    while len(returns) < episodes:
+    while len(totals) < _EPISODES:
         stepper.start(next(seeds))
-        firsts = [each for each in stepper.running if each][: episodes - len(returns)]
+        firsts = [each for each in stepper.running if each][: _EPISODES - len(totals)]
         waiting = firsts
         while waiting and waiting[0].length < cap:
             stepper.run(actor, 1, cap - waiting[0].length)
             waiting = [each for each in waiting if not any(each is done for done in stepper.ended)]
             stepper.ended.clear()
-        returns += [each.total for each in firsts]
+        totals += [each.total for each in firsts]
         capped += len(waiting)
-    return _score(returns, capped)
+    return totals, capped
 
 
-def reward_rate(stepper: Stepper, actor: Actor, seeds: Iterator[int]) -> Score:
+def reward_rates(stepper: Stepper, actor: Actor, seeds: Iterator[int]) -> list[float]:
     rates: list[float] = []
     while len(rates) < _STRETCHES:
         stepper.start(next(seeds))
         before = stepper.steps
         rates.append(stepper.run(actor, _STRETCH, _STRETCH) / (stepper.steps - before))
         stepper.ended.clear()
-    return _score(rates, 0)
-
-
-def _score(values: list[float], capped: int) -> Score:
-    return Score(float(np.mean(values)), float(np.std(values, ddof=1)) / math.sqrt(len(values)), len(values), capped)
+    return rates

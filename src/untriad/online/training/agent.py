@@ -1,9 +1,9 @@
 """The learning half of `train`: it sees encoded states, chooses actions, and learns from what follows."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,7 +11,7 @@ from scipy import sparse
 
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError, whole
-from untriad.algorithms import Algorithm, make_algorithm
+from untriad.algorithms import Algorithm
 from untriad.engine.batch import learns_rate
 from untriad.engine.control.tuning import Scales
 from untriad.features import MAPS, Custom, FeatureMap, Schema, Tabular, Tiles
@@ -98,44 +98,44 @@ class PairTable(Pairs):
         return super().columns(self._table @ weights)
 
 
+class Plan(NamedTuple):
+    """`features` is a kind, a fitted map, a function, or a table of x(s, a), which may come with `initial_weights`."""
+
+    steps: int
+    algorithm: Algorithm
+    seed: int = 0
+    discount: float | None = 0.99
+    features: Any = "auto"
+    initial_weights: ArrayLike | None = None
+    policy: Weights | None = None  # for an algorithm that evaluates
+    behavior: Weights | None = None
+    name: str = ""  # of the environment
+    time_limit: int | None = None
+
+
 class Agent:
     """A `Learner` with features and exploration. Several environments may interleave their calls.
 
-    `sample` holds the encoded states of a warm-up, and `bounds` the (low, high) of the numeric columns. `steps` is the
-    planned length of the run. `features` is a kind, a fitted map, a function, or a table of x(s, a), S×A×d or S·A
-    sparse rows, which may come with `initial_weights`. `policy`, for an algorithm that evaluates, gives the action
-    probabilities of an encoded state and its mask.
+    `sample` holds the encoded states of a warm-up, and `bounds` the (low, high) of the numeric columns.
     """
 
-    def __init__(
-        self,
-        schema: Schema,
-        n_actions: int,
-        *,
-        sample: Floats | None = None,
-        bounds: Any = None,
-        steps: int,
-        algorithm: Algorithm | str = "q-learning",
-        discount: float | None = 0.99,
-        features: Any = "auto",
-        initial_weights: ArrayLike | None = None,
-        policy: Weights | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.algorithm, self.n_actions = make_algorithm(algorithm), whole("The number of actions", n_actions)
+    def __init__(self, plan: Plan, schema: Schema, n_actions: int, sample: Any = None, bounds: Any = None) -> None:
+        steps, self.algorithm, seed, discount, features, initial_weights, self._policy, *_ = plan
+        self.n_actions = n_actions
+        self.guide: Callable[[Floats, Mask], int] | None = None  # acts in its place
         self._pairs = (
             PairTable(features, schema, n_actions)
             if isinstance(features, np.ndarray) or sparse.issparse(features)
             else Pairs(features_for_environment(features, schema, n_actions, sample, bounds, seed), n_actions)
         )
-        self.features, self._policy = self._pairs.features, policy
+        self.features = self._pairs.features
         scales = None if isinstance(self._pairs, PairTable) else _known_scales(self.features, n_actions)
         self.learner = Learner(
             self.algorithm, self._pairs.size, discount, initial_weights=initial_weights, seed=seed, scales=scales
         )
         self._values_in = partial(self._pairs.target_values, self.learner)
         tabular = isinstance(self.features, Tabular)
-        self._explorer = Explorer(self.algorithm, n_actions, whole("steps", steps), seed, tabular=tabular)
+        self._explorer = Explorer(self.algorithm, n_actions, steps, seed, tabular=tabular)
         centred = learns_rate(self.algorithm) and not self.algorithm.differential
         self._room, self._may_end = 1, not centred or self.algorithm.shifts_evenly(self.learner.discount)
         self._pending: list[tuple[Handle, int, float, Handle, bool, bool, Mask]] = []
@@ -146,6 +146,8 @@ class Agent:
 
     def act(self, handle: Handle, mask: Mask = None) -> int:
         """The index of an allowed action: mostly the best under the target weights."""
+        if self.guide is not None:
+            return self.guide(handle[2], mask)
         if self._policy is not None:
             return self._explorer.follow(self._policy(handle[2], mask), mask)
         return self._explorer.choose(self._values_in, handle, mask)
@@ -223,16 +225,14 @@ class Agent:
         }
 
     @staticmethod
-    def restore(
-        arrays: Mapping[str, Any], schema: Schema, n_actions: int, *, features: Any = "auto", **settings: Any
-    ) -> "Agent":
+    def restore(arrays: Mapping[str, Any], plan: Plan, schema: Schema, n_actions: int, *warm_up: Any) -> "Agent":
         """The agent that gave these `arrays`, from the arguments that it was made with.
 
         Features that were asked for by kind are read from the arrays, since a later version might choose others.
         """
-        if isinstance(features, str):
-            features = _saved_features(arrays, schema)
-        agent = Agent(schema, n_actions, features=features, **settings)
+        if isinstance(plan.features, str):
+            plan = plan._replace(features=_saved_features(arrays, schema))
+        agent = Agent(plan, schema, n_actions, *warm_up)
         agent.learner.restore(_under("learner", arrays))
         agent._explorer.acted = whole("The saved count of actions", int(saved(arrays, "acted", np.int64(0))), low=0)
         agent._empty_buffer()

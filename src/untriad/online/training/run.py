@@ -2,45 +2,29 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from untriad._base.errors import InputError
-from untriad.algorithms import Algorithm
 from untriad.features import Tabular
 from untriad.model.storage import Arrays
 from untriad.online.learner.saving import saved as checked_saved
-from untriad.online.training.actors import UNLIMITED, Following, Greedy, Guided, mean_return, reward_rate
-from untriad.online.training.agent import Agent
+from untriad.online.training.actors import Watching, drawing, greedy_choice, returns, reward_rates
+from untriad.online.training.agent import Agent, Plan
 from untriad.online.training.checkpoints import START_OVER
 from untriad.online.training.recorder import Recorder
 from untriad.online.training.stepping import Actor, Step, Stepper
 from untriad.online.training.trained import Curve, TrainedModel
-from untriad.policies.policy import Weights
 from untriad.policies.reader import read_policy
 
 _WARM_UP = 1000
 _STRETCH = (100, 2000)  # steps, for about 200 in a run
 _OVERTIME = 10_000  # the most that a stretch waits for its episode's end
-_LONGEST_JUDGED = 100_000
+_UNLIMITED, _LONGEST_JUDGED = 1000, 100_000  # the least and the most steps of a test episode without a time limit
 _MASKS_KEPT = 2**20
 _RESETS, _ACTIONS, _JUDGING = range(3)
-
-
-@dataclass(frozen=True)
-class Plan:
-    name: str
-    time_limit: int | None
-    steps: int
-    seed: int
-    algorithm: Algorithm
-    discount: float | None
-    features: Any
-    initial_weights: Any
-    policy: Weights | None
-    behavior: Weights | None
 
 
 class Run:
@@ -67,17 +51,16 @@ class Run:
     @property
     def recent(self) -> float:
         """The mean return of the last few stretches; their reward per step, if that is the aim or no episode ends."""
-        _, episodes, returns, rates = np.array(self._curve[-5:]).T
+        _, episodes, means, rates = np.array(self._curve[-5:]).T
         if self.plan.discount is None or not self._longest:
             return float(rates.mean())
-        return float(np.nansum(returns * episodes) / episodes.sum()) if episodes.any() else math.nan
+        return float(np.nansum(means * episodes) / episodes.sum()) if episodes.any() else math.nan
 
     def advance(self) -> None:
-        actor: Actor = self.agent
         if self.plan.behavior is not None:
-            actor = Guided(actor, Following(self.plan.behavior, self._seed(_ACTIONS, self.stepper.steps)))
+            self.agent.guide = drawing(self.plan.behavior, self._seed(_ACTIONS, self.stepper.steps))
         wanted = self.recorder is not None or self._allowed
-        self._stretch(actor, min(max(self.plan.steps // 200, _STRETCH[0]), _STRETCH[1]), [] if wanted else None)
+        self._stretch(self.agent, min(max(self.plan.steps // 200, _STRETCH[0]), _STRETCH[1]), [] if wanted else None)
 
     def model(self) -> TrainedModel:
         plan, agent, actions = self.plan, self.agent, self.stepper.actions
@@ -106,10 +89,12 @@ class Run:
         """The model, with the score in `stepper`'s environment of its greedy policy, or of the one that it values."""
         model, plan = self.model(), self.plan
         seeds = (self._seed(_JUDGING, count) for count in itertools.count())
-        actor = Greedy(model) if plan.policy is None else Following(plan.policy, next(seeds))
-        cap = plan.time_limit or min(max(UNLIMITED, self._longest), _LONGEST_JUDGED)
-        score = reward_rate(stepper, actor, seeds) if plan.discount is None else mean_return(stepper, actor, seeds, cap)
-        found = {"mean_return": score.mean, "standard_error": score.standard_error, "capped": score.capped, "cap": cap}
+        actor = Watching(greedy_choice(model) if plan.policy is None else drawing(plan.policy, next(seeds)))
+        cap = plan.time_limit or min(max(_UNLIMITED, self._longest), _LONGEST_JUDGED)
+        average = plan.discount is None
+        scores, capped = (reward_rates(stepper, actor, seeds), 0) if average else returns(stepper, actor, seeds, cap)
+        error = float(np.std(scores, ddof=1)) / math.sqrt(len(scores))
+        found = {"mean_return": float(np.mean(scores)), "standard_error": error, "capped": capped, "cap": cap}
         return replace(model, info=found | model.info)
 
     def snapshot(self) -> tuple[TrainedModel, Arrays]:
@@ -136,28 +121,22 @@ class Run:
         if self.recorder is not None:
             self.recorder.resume(size, bool(masked))
         arrays = {name.removeprefix("agent."): saved[name] for name in saved if name.startswith("agent.")}
-        self.agent = Agent.restore(arrays, **self._arguments())
+        self.agent = Agent.restore(arrays, *self._arguments())
 
     def _warm_up(self) -> None:
         """Act at random, to see the range of the states before the features are chosen."""
         plan, stepper = self.plan, self.stepper
         chances = plan.behavior or read_policy("uniform", stepper.domain).stepwise()
         history: list[Step] = []
-        self._stretch(Following(chances, self._seed(_ACTIONS, 0)), min(_WARM_UP, -(-plan.steps // 10)), history)
+        self._stretch(Watching(drawing(chances, self._seed(_ACTIONS, 0))), min(_WARM_UP, -(-plan.steps // 10)), history)
         self._sample = np.array([step.state for step in history] + [step.next_state for step in history])
-        agent = self.agent = Agent(**self._arguments())
+        agent = self.agent = Agent(*self._arguments())
         for _, _, state, action, reward, after, terminated, truncated, _, mask in history:
             agent.learn(agent.see(state), action, reward, agent.see(after), terminated, truncated, mask)
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> tuple[Any, ...]:
         observations = self.stepper.observations
-        names = ("steps", "algorithm", "discount", "features", "initial_weights", "policy", "seed")
-        return {name: getattr(self.plan, name) for name in names} | {
-            "schema": observations.schema,
-            "n_actions": len(self.stepper.actions.raw),
-            "sample": self._sample,
-            "bounds": observations.bounds,
-        }
+        return self.plan, observations.schema, len(self.stepper.actions.raw), self._sample, observations.bounds
 
     def _stretch(self, actor: Actor, steps: int, history: list[Step] | None) -> None:
         stepper, before = self.stepper, self.stepper.steps

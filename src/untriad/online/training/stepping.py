@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -22,7 +22,8 @@ class Actor(Protocol):
 
     def see(self, state: Floats, /) -> Any: ...
 
-    def act(self, seen: Any, mask: Mask, /) -> int: ...
+    @property
+    def act(self) -> Callable[[Any, Mask], int]: ...
 
     def learn(
         self, seen: Any, action: int, reward: float, following: Any, terminated: bool, truncated: bool, mask: Mask, /

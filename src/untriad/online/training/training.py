@@ -10,9 +10,10 @@ from untriad._base.status import Status
 from untriad.algorithms import Algorithm, make_algorithm
 from untriad.algorithms.schedules import AUTO
 from untriad.environments import as_environment, name_of, opened, problem_of, time_limit
+from untriad.online.training.agent import Plan
 from untriad.online.training.checkpoints import Checkpoints, deferred_interrupt, file_digest
 from untriad.online.training.recorder import Recorder
-from untriad.online.training.run import Plan, Run
+from untriad.online.training.run import Run
 from untriad.online.training.stepping import stepper_for
 from untriad.online.training.trained import TrainedModel
 from untriad.policies.policy import Domain
@@ -62,7 +63,7 @@ def train(
             discount = DISCOUNT if problem is None or problem.discount is None else problem.discount
         discount = None if discount is None else number("discount", discount, 0, 1)
         filled = *_features(features, problem, chosen), *_policies(policy, behavior, problem, chosen, stepper.domain)
-        plan = Plan(name_of(made), time_limit(made), steps, seed, chosen, discount, *filled)
+        plan = Plan(steps, chosen, seed, discount, *filled)._replace(name=name_of(made), time_limit=time_limit(made))
         checkpoints = saved = None
         if kept is not None:
             settings = {"environment": plan.name, "options": made.spec and made.spec.kwargs, "problem": problem}
