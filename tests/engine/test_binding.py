@@ -54,6 +54,11 @@ def test_the_cache_is_used_and_never_stale(folder):
         assert run(APPLY, folder) == [result, 1]
 
 
+def test_a_rule_that_cannot_be_imported_is_cached_too(folder):
+    script = APPLY.replace("rules.rule", "__import__('runpy').run_path('rules.py')['rule']")
+    assert [run(script, folder), run(script, folder)] == [[21, 1], [21, 0]]
+
+
 def test_no_writable_folder(folder):
     blocked = folder / "__pycache__"
     blocked.touch()  # a file in the folder's place stops root too

@@ -12,8 +12,7 @@ from untriad.algorithms.paper import (
     QLearning,
 )
 from untriad.algorithms.rule import Transition, Update, update
-from untriad.algorithms.schedules import AUTO, Decay
-from untriad.algorithms.targets import Periodic, Polyak
+from untriad.algorithms.schedules import AUTO, Decay, Periodic, Polyak
 
 __all__ = [
     "ALGORITHMS",

@@ -7,8 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from untriad._base.errors import InputError, number, unknown
 from untriad.algorithms.rule import Settings, Transition, Update
-from untriad.algorithms.schedules import AUTO, Auto, Schedule, check_schedule
-from untriad.algorithms.targets import Periodic, Polyak, Target
+from untriad.algorithms.schedules import AUTO, Auto, Periodic, Polyak, Schedule, Target, check_schedule
 
 PENALTIES = ("ridge", "norm")
 _ONES = ("rho", "rate_step_size", "step_size", "squared_norm")
@@ -63,7 +62,7 @@ class Algorithm:
     def settings(self) -> Settings:
         """What the rule sees as `t.settings`. A field that is None or "same" is NaN there."""
         own = {field.name: vars(self)[field.name] for field in fields(self)[len(fields(Algorithm)) :]}
-        numbers = {name: math.nan if value in (None, "same") else value for name, value in own.items()}
+        numbers = {name: math.nan if value is None or str(value) == "same" else value for name, value in own.items()}
         return Settings(**{name: float(value) for name, value in numbers.items() if isinstance(value, Real)})
 
     def ask(self, **given: Any) -> Update:

@@ -10,8 +10,7 @@ from typing import Literal
 from untriad._base.errors import number
 from untriad.algorithms.base import ADDED, Algorithm, Control
 from untriad.algorithms.rule import Transition, Update, update
-from untriad.algorithms.schedules import Auto
-from untriad.algorithms.targets import Target
+from untriad.algorithms.schedules import Auto, Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +79,6 @@ def tdc(t: Transition) -> Update:
     return _corrected(t, 0.0)
 
 
-@dataclass(frozen=True, kw_only=True)
 class GTD2(_TwoVectors):
     """`w += αρ(x − γx')xᵀh`; `h += αₕ(ρδ − xᵀh)x` (Sutton et al. 2009)."""
 
@@ -95,7 +93,6 @@ class GTD2(_TwoVectors):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class TDC(_TwoVectors):
     """`w += αρ(δx − γ(xᵀh)x')`, with h as in `GTD2` (Sutton et al. 2009)."""
 
@@ -104,7 +101,6 @@ class TDC(_TwoVectors):
     state_values = True
 
 
-@dataclass(frozen=True, kw_only=True)
 class TDRC(_Regularized, TDC):
     """`TDC` with `h += αₕ((ρδ − xᵀh)x − βh)` (Ghiassian et al. 2020)."""
 
@@ -126,7 +122,6 @@ class QRC(_Regularized, GreedyGQ):
     name = "qrc"
 
 
-@dataclass(frozen=True, kw_only=True)
 class EmphaticTD(Classic):
     """`w += αMρδx`, where `M ← γρM + 1` with the last step's γ and ρ, from 1 in each episode (Sutton et al. 2016)."""
 
@@ -139,7 +134,6 @@ class EmphaticTD(Classic):
         return update(x=emphasis * td_error(t), memory=0.0 if t.ends else t.discount * emphasis)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ResidualGradient(Classic):
     """`w += αρδ(x − γx')` (Baird 1995). It is biased where transitions are random."""
 
@@ -153,7 +147,6 @@ class ResidualGradient(Classic):
         return update(x=error, next_x=-t.discount * error)
 
 
-@dataclass(frozen=True, kw_only=True)
 class SemiGradientDifferentialTD(_SemiGradientDifferential):
     """`w += αρδx`; `r̄ += καρδ`, with `δ = R − r̄ + x'ᵀw − xᵀw`."""
 
@@ -168,7 +161,6 @@ class SemiGradientDifferentialQ(_SemiGradientDifferential, Control):
     name = "semi-gradient-differential-q"
 
 
-@dataclass(frozen=True, kw_only=True)
 class DiffGQ1(Classic):
     """With `y = [1; x]`: `h += α(δ − yᵀh)y`; `w += α((x − x̄')yᵀh − ηw)`; `r̄ += α·yᵀh`. The memory is `h[0]`."""
 

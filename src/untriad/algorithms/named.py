@@ -8,7 +8,7 @@ from untriad._base.errors import InputError, unknown
 from untriad.algorithms import paper
 from untriad.algorithms.base import Algorithm
 from untriad.algorithms.baselines import BASELINES
-from untriad.algorithms.targets import Periodic, Polyak
+from untriad.algorithms.schedules import Periodic, Polyak
 
 _KINDS: tuple[type[Algorithm], ...] = (
     paper.QEvaluation,

@@ -1,7 +1,5 @@
 """The algorithms of Zhang, Yao and Whiteson, "Breaking the Deadly Triad with a Target Network" (ICML 2021)."""
 
-from dataclasses import dataclass
-
 from untriad.algorithms.base import Algorithm, Control
 from untriad.algorithms.rule import Transition, Update, update
 
@@ -21,7 +19,6 @@ def gradient(t: Transition) -> Update:
     return update(x=t.aux_value, next_x=-t.discount * t.aux_value, aux=error - t.aux_value)
 
 
-@dataclass(frozen=True, kw_only=True)
 class QEvaluation(Algorithm):
     """Action values of a policy: `δ = R + γx̄'ᵀθ − xᵀw`; `w += α(δx − ηw)`."""
 
@@ -29,7 +26,6 @@ class QEvaluation(Algorithm):
     rule = staticmethod(discounted)
 
 
-@dataclass(frozen=True, kw_only=True)
 class TD(Algorithm):
     """State values of a policy: `δ = R + γx'ᵀθ − xᵀw`; `w += α(ρδx − ηw)`."""
 
@@ -38,7 +34,6 @@ class TD(Algorithm):
     state_values = True
 
 
-@dataclass(frozen=True, kw_only=True)
 class QLearning(Control):
     """Optimal action values: `δ = R + γ maxₐ x(S',a)ᵀθ − xᵀw`; `w += α(δx − ηw)`."""
 
@@ -46,7 +41,6 @@ class QLearning(Control):
     rule = staticmethod(discounted)
 
 
-@dataclass(frozen=True, kw_only=True)
 class GradientQLearning(Control):
     """Greedy-GQ made safe for changing behavior: θ enters only through the two policies.
 
@@ -60,7 +54,6 @@ class GradientQLearning(Control):
     gradient = True
 
 
-@dataclass(frozen=True, kw_only=True)
 class DifferentialQEvaluation(Algorithm):
     """Reward rate and differential action values of a policy.
 
@@ -73,7 +66,6 @@ class DifferentialQEvaluation(Algorithm):
     differential = True
 
 
-@dataclass(frozen=True, kw_only=True)
 class DifferentialQLearning(Control):
     """`DifferentialQEvaluation` of the policy that is greedy under θ."""
 

@@ -2,11 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from untriad._base.arrays import Floats
-from untriad.engine.control import guard, monitor, tuning
+from untriad.engine.control import guard, tuning
 from untriad.engine.cpu.lanes import pointer
 from untriad.engine.state import TARGET, WEIGHTS, WINDOWS, Memory, Run, Step
 from untriad.engine.step import act, learn
@@ -17,17 +13,11 @@ source: Any = None
 STREAM = FOLLOWS = False
 
 
-def advance(
-    runs: Any,
-    memory: Memory,
-    settings: Any,
-    data: Any,
-    rows: Any,
-    next_rows: Any,
-    stops: NDArray[np.int64],
-    out: Floats,
-) -> None:
-    """Take each run to each count of steps in `stops`, writing its estimate there to `out`, unless that is empty."""
+def advance(runs: Any, memory: Memory, settings: Any, data: Any, rows: Any, ahead: Any, stops: Any, out: Any) -> None:
+    """Take each run to each count of steps in `stops`, writing its estimate there to `out`, unless that is empty.
+
+    `data` is the source's, and `rows` and `ahead` are the features of its steps and of what follows them.
+    """
     for index in range(len(runs)):
         run = runs[index]
         at = store.open_store(run, memory, index)
@@ -38,7 +28,7 @@ def advance(
                 if run.steps == run.next_tick:
                     _tick(run, at, sums)
                 until = min(stops[k], run.next_tick, run.next_copy)
-                _learn_until(run, at, settings[0], shares, data, rows, next_rows, until)
+                _learn_until(run, at, settings[0], shares, data, rows, ahead, until)
                 if run.steps == run.next_copy:
                     store.copy_to_target(run, at)
                     run.learned.target_reward_rate = run.learned.reward_rate
@@ -64,7 +54,7 @@ def _learn_until(run: Run, at: Any, settings: Any, shares: Any, data: Any, rows:
 def _tick(run: Run, at: Any, sums: Any) -> None:
     if STREAM and run.steps > 0:
         run.scales.mean_size = run.scales.size_sum / run.steps
-    monitor.tick(run)
+    guard.tick(run)
     factor = guard.watch(run) if run.guard.active else 0.0
     if factor > 0.0:
         store.scale(run, at, factor)

@@ -22,7 +22,7 @@ def _record(floats: str = "", counts: str = "", flags: str = "", **others: Any) 
     return np.dtype([*others.items(), *((name, kind) for names, kind in kinds for name in names.split())], align=True)
 
 
-# Each group has one owner, which alone changes it, but for the guard: that may raise the ridge and clear the monitor.
+# Each group has one owner, which alone changes it, except that the guard may raise the ridge.
 RUN = _record(
     "discount",
     "size steps next_tick next_copy",
@@ -51,7 +51,7 @@ RUN = _record(
         "raised_at judged_at",
         "active ridge_rises analysed",
     ),
-    # `energy` is the sum of (xᵀw)² since the last tick.
+    # The windows of `guard`. `energy` is the sum of (xᵀw)² since the last tick.
     monitor=_record(
         "energy latest_energy sweeps",
         "window window_start last_tick last_snapshot",

@@ -16,6 +16,9 @@ from untriad.engine.cpu.lanes import opaque
 from untriad.engine.sources.randomness import hashed, uniform
 from untriad.engine.state import BLOWN_UP, Change, Later, Pointer, Products, Run, Step
 
+# An action; its two values, with the largest ‖x‖² of any; and the sum of all target values.
+Choice = tuple[int, Products, float]
+
 # Bound for each kernel: see `batch.kernel_for`.
 rule: Any = None
 store: Any = None
@@ -38,16 +41,17 @@ def learn(run: Run, at: Any, settings: Any, shares: Any, data: Any, rows: Any, n
             guard.record(run, step, here.value, there.target_value)
     update = rule(Transition(*_facts(run, step, here, there), settings))  # type: ignore[call-arg]
 
-    step_size, tied = run.tuned.step_size, TIED or (RARE and run.given.tied)
+    tuned, tied = run.tuned, TIED or (RARE and run.given.tied)
     keep, pull = (1.0, 0.0) if TIED else _average_target(run)
-    _move(run, at, Change(keep, pull, _shrink(run), step_size * update.x, tied, not TIED), rows, step.row, here, later)
+    change = Change(keep, pull, _shrink(run), tuned.step_size * update.x, tied, not TIED)
+    _move(run, at, change, rows, step.row, here, later)
     if update.next_x != 0.0:
         for action in range(source.count_next(data)) if SOFT else range(choice, choice + 1):
-            gain, row = step_size * update.next_x * (shares[action] if SOFT else 1.0), step.next_row + action
+            gain, row = tuned.step_size * update.next_x * (shares[action] if SOFT else 1.0), step.next_row + action
             before = store.products(run, at, next_rows, row)
             _move(run, at, Change(1.0, 0.0, 1.0, gain, tied, False), next_rows, row, before, Later(rows, 0, False))
     if update.aux != 0.0 or update.aux_decay != 0.0:
-        aux_step_size = step_size if math.isnan(update.aux_step_size) else update.aux_step_size
+        aux_step_size = tuned.step_size if math.isnan(update.aux_step_size) else update.aux_step_size
         shrink = 1.0 - aux_step_size * update.aux_decay if update.aux_decay != 0.0 else 1.0
         store.move_aux(run, at, shrink, aux_step_size * update.aux, rows, step.row)
     if RATE:
@@ -115,16 +119,12 @@ def _move(run: Run, at: Any, change: Change, rows: Any, row: int, before: Produc
     learned = run.learned
     store.move(run, at, change, rows, row, later)
     keep, pull, shrink, gain, _, _ = change
-    square = learned.square
-    learned.square = shrink * (shrink * square + gain * before.value) + gain * (
-        shrink * before.value + gain * before.square
-    )
+    square, value = learned.square, before.value
+    learned.square = shrink * (shrink * square + gain * value) + gain * (shrink * value + gain * before.square)
     if RARE and run.given.outer_only:
-        learned.target_square = (
-            keep * keep * learned.target_square + 2.0 * keep * pull * learned.overlap + pull * pull * square
-        )
-        learned.overlap = shrink * (keep * learned.overlap + pull * square)
-        learned.overlap += gain * (keep * before.target_value + pull * before.value)
+        own, overlap = learned.target_square, learned.overlap
+        learned.target_square = keep * keep * own + 2.0 * keep * pull * overlap + pull * pull * square
+        learned.overlap = shrink * (keep * overlap + pull * square) + gain * (keep * before.target_value + pull * value)
 
 
 def act(run: Run, at: Any, shares: Any, data: Any, rows: Any) -> int:
@@ -139,9 +139,7 @@ def act(run: Run, at: Any, shares: Any, data: Any, rows: Any) -> int:
     return _pick(shares, source.count_next(data), uniform(run))
 
 
-def _look_ahead(
-    run: Run, at: Any, shares: Any, data: Any, rows: Any, step: Step, first: Products
-) -> tuple[int, Products, float]:
+def _look_ahead(run: Run, at: Any, shares: Any, data: Any, rows: Any, step: Step, first: Products) -> Choice:
     """As `_greedy`, for x̄' under the algorithm's own policy."""
     choice, best, check = _greedy(run, at, shares, data, rows, step, first)
     if not SOFT:
@@ -153,13 +151,8 @@ def _look_ahead(
     return choice, Products(value, target_value, 0.0, best.square), check
 
 
-def _greedy(
-    run: Run, at: Any, values: Any, data: Any, rows: Any, step: Step, first: Products
-) -> tuple[int, Products, float]:
-    """The best next action under θ; its two values, with the largest ‖x‖² of any; and the sum of all target values.
-
-    For a softmax, it leaves each action's target value in `values`, and after them its value.
-    """
+def _greedy(run: Run, at: Any, values: Any, data: Any, rows: Any, step: Step, first: Products) -> Choice:
+    """The best next action under θ. For a softmax, it leaves each one's target value in `values`, then its value."""
     choice, top_key = 0, np.uint64(0)
     top, chosen, largest, check = -math.inf, 0.0, 0.0, 0.0
     action = 0
@@ -173,21 +166,14 @@ def _greedy(
             values[action] = target_value
         if SOFT:
             values[source.count_next(data) + action] = value
-        key = _tie_key(run, action)
+        # The largest key breaks a tie. It is a hash and not a draw, so it is dropped where only the value matters.
+        key = hashed(run, (run.steps << 20) + action)
         if (target_value > top) | ((target_value == top) & (key > top_key)):
             choice, chosen, top_key = action, value, key
         top = top if top > target_value else target_value
         largest = square if square > largest else largest
         action = action + 1 if len(data.next_rows) else opaque(action + 1)
     return choice, Products(chosen, top, 0.0, largest), check
-
-
-def _tie_key(run: Run, action: int) -> np.uint64:
-    """Of equally good actions, the one with the largest key wins.
-
-    It is a hash and not a draw, so the compiler can drop it wherever only the best value matters.
-    """
-    return hashed(run, (run.steps << 20) + action)
 
 
 def _soften(values: Pointer, count: int, top: float, temperature: float) -> float:

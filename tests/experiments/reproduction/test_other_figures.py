@@ -3,7 +3,7 @@
 import pytest
 
 import untriad as ut
-from untriad.experiments.reproduction import average, gradient
+from untriad.experiments.reproduction import average, baird
 
 
 def summary(figure, folder):
@@ -47,7 +47,7 @@ def test_access_control(tmp_path, monkeypatch):
 
 
 def test_gradient_q_learning_converges_where_q_learning_diverges(tmp_path, monkeypatch):
-    monkeypatch.setattr(gradient, "RUNS", 3)
+    monkeypatch.setattr(baird, "RUNS", 3)
     rows = summary("gradient-q-learning", tmp_path)
     assert [row["status"] for row in rows if row["softmax_share"] == 0.1] == ["diverged", "diverged", "converged"]
     assert max(row["median_error"] for row in rows if row["algorithm"] == "gradient-q-learning") < 1e-9

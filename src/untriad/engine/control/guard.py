@@ -1,4 +1,7 @@
-"""The automatic ridge of a run that is under way: it rises when the run shows that it must.
+"""Watching a run that is under way, and raising its automatic ridge when it shows that it must.
+
+Its recent past is kept in five windows, each a fifth as long as all the steps before it, which span a little more than
+its last half. Their snapshots give the averaged iterate, and the size of their predictions shows growth.
 
 The first alarm needs proof: predictions beyond what any table, or any on-policy run, could reach. After that the
 problem is known to be dangerous, and the ridge also rises while the predictions fit the Bellman equation worse than
@@ -7,11 +10,16 @@ zeros would. It never falls. Gradient methods cannot diverge in expectation, so 
 
 import math
 
-from untriad.engine.control import monitor
+from untriad._base.returns import return_of
 from untriad.engine.cpu.binding import inline
 from untriad.engine.cpu.lanes import rarely
-from untriad.engine.state import Run, Step
+from untriad.engine.state import WINDOWS, Run, Step
 
+_WIDENING = 1.2
+_ABSURD = 1e3  # times what the rewards allow: no way back from there is trusted
+_NOISE = 1.25  # room above the largest possible value
+_LONGEST_TICK = 1024
+_return_of = inline(return_of)
 _FIRST_RIDGE = 0.1  # of the features' curvature along the weights that ran away
 _SETBACK = 0.25  # of the reachable predictions: where weights that ran away are put
 _MISFIT = 1.1  # of the Bellman error of predicting zero
@@ -20,16 +28,65 @@ _SMALL_STEP = 0.01  # below this share, a gradient method's growth is not blamed
 
 
 @inline
+def tick(run: Run) -> None:
+    """Bring the record up to date, and set the time of the next tick."""
+    rarely()
+    monitor, elapsed = run.monitor, run.steps - run.monitor.last_tick
+    speed, rate = run.tuned.step_size * run.scales.peak_size, run.tuned.target_rate
+    monitor.sweeps += elapsed * (min(speed, rate) if rate > 0.0 else speed)
+    monitor.window_energy[monitor.window] += monitor.energy
+    monitor.window_steps[monitor.window] += elapsed
+    monitor.latest_energy = monitor.energy / max(elapsed, 1)
+    monitor.energy, monitor.last_tick = 0.0, run.steps
+    monitor.growing = _growing(run)
+    if run.steps >= _WIDENING * monitor.window_start:
+        monitor.window, monitor.window_start = (monitor.window + 1) % WINDOWS, run.steps
+        _empty(monitor, monitor.window)
+    run.next_tick = run.steps + min(1 + run.steps // 16, _LONGEST_TICK)
+
+
+@inline
+def _level(run: Run, newest: int, oldest: int) -> float:
+    """The root-mean-square prediction over the windows of these ages."""
+    energy = steps = 0.0
+    for age in range(newest, oldest + 1):
+        energy += run.monitor.window_energy[(run.monitor.window - age) % WINDOWS]
+        steps += run.monitor.window_steps[(run.monitor.window - age) % WINDOWS]
+    return math.sqrt(energy / max(steps, 1.0))
+
+
+@inline
+def _empty(monitor: Run, window: int) -> None:
+    monitor.window_energy[window] = monitor.window_steps[window] = monitor.window_snapshots[window] = 0.0
+
+
+@inline
+def _reachable(run: Run) -> float:
+    """A bound on the predictions of a table, or of an on-policy run, with the same rewards and initial weights."""
+    bound = _return_of(_NOISE * run.scales.peak_reward, 1.0 - run.discount, 2.0 * (1.0 + run.monitor.sweeps))
+    return max(bound, run.scales.peak_initial * math.sqrt(run.scales.mean_size))
+
+
+@inline
+def _growing(run: Run) -> bool:
+    """Whether predictions are beyond that bound, and still rising."""
+    bound = _reachable(run)
+    first, second, third, last = _level(run, 4, 4), _level(run, 3, 3), _level(run, 2, 2), _level(run, 0, 1)
+    steady = first < second < third < last and last > 1.05 * first and last - third > 0.7 * (second - first)
+    return last > bound and (steady or last > 2.0 * max(first, bound) or last > _ABSURD * bound)
+
+
+@inline
 def watch(run: Run) -> float:
     """Raise the ridge if need be, and return the factor by which all weights must be scaled back, or 0 for no alarm."""
     rarely()
     guard, tuned, scales = run.guard, run.tuned, run.scales
-    level, reachable = monitor.level(run, 0, 1), monitor.reachable(run)
+    level, reachable = _level(run, 0, 1), _reachable(run)
     if guard.analysed:  # the ridge is known to be stable, so growth is a passing one unless it is absurd
-        run.monitor.growing, ran_away = False, level > monitor.ABSURD * reachable / 10.0
+        run.monitor.growing, ran_away = False, level > _ABSURD * reachable / 10.0
     else:
         # One outlying row must not pass for the rule.
-        typical = run.steps * scales.mean_size > 16.0 * scales.peak_size or level > monitor.ABSURD * reachable
+        typical = run.steps * scales.mean_size > 16.0 * scales.peak_size or level > _ABSURD * reachable
         run.monitor.growing, ran_away = False, run.monitor.growing and typical
     if not (ran_away or _misfit(run)):
         return 0.0
@@ -44,7 +101,8 @@ def watch(run: Run) -> float:
             return 0.0
         tuned.ridge, guard.raised_at = ridge, run.steps
     latest = max(level, math.sqrt(run.monitor.latest_energy))
-    monitor.forget(run)
+    for window in range(WINDOWS):  # they describe a run that has since been changed
+        _empty(run.monitor, window)
     _begin_judging(run)
     return min(1.0, _SETBACK * reachable / latest) if ran_away else 1.0
 

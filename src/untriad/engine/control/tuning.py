@@ -39,7 +39,7 @@ class Scales:
     horizon: float | None = None  # steps over which rewards count
     spread: float | None = None  # the mean size over the rate of the slowest direction
     ridge: float | None = None  # the automatic ridge, if analysis has chosen one
-    ridge_reason: str = ""
+    ridge_reason: str = "None was needed: the predictions stayed within what the rewards allow."
     goal: Floats | None = None  # the [w; r̄] at which analysis says that the run settles
     warm_features: int = 0  # how many are in use, if the initial weights are near the answer
 

@@ -112,7 +112,8 @@ def _specialise(function: Any, parts: dict[str, dict[str, Any]], digest: str, do
                 done[called] = inline(_specialise(called, parts, digest, done))
             scope[name] = done[called]
     clone = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
-    clone.__qualname__ = f"{function.__name__}_{digest}"
+    # Loading from the cache imports the module, and that of a user's rule may not be importable.
+    clone.__qualname__, clone.__module__ = f"{function.__name__}_{digest}", __name__
     return clone
 
 

@@ -54,6 +54,11 @@ def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
+def _code(body: Any) -> Any:
+    """An intrinsic's generator, from a function of the builder and the arguments."""
+    return lambda context, builder, signature, arguments: body(builder, *arguments)
+
+
 @intrinsic
 def pointer(typing: Any, array: Any) -> Any:
     """The start of a contiguous array, to index as flat memory."""
@@ -98,33 +103,22 @@ def zeros(typing: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, base: Any, offset: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(builder, *arguments), align=8)
-
-    return _lanes(base, types.int64), generate
+    return _lanes(base, types.int64), _code(lambda b, *place: b.load(_address(b, *place), align=8))
 
 
 @intrinsic
 def load_pair(typing: Any, base: Any, offset: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(builder, arguments[0], arguments[1], _PAIR), align=8)
-
-    return _pair(base, types.int64), generate
+    return _pair(base, types.int64), _code(lambda b, start, at: b.load(_address(b, start, at, _PAIR), align=8))
 
 
 @intrinsic
 def pair(typing: Any, first: Any, second: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.insert_element(_spread(builder, arguments[0], 2), arguments[1], _INT(1))
-
-    return _pair(types.float64, types.float64), generate
+    return _pair(types.float64, types.float64), _code(lambda b, x, y: b.insert_element(_spread(b, x, 2), y, _INT(1)))
 
 
 @intrinsic
 def lane(typing: Any, values: Any, index: Any) -> Any:
-    return types.float64(values, types.int64), lambda context, builder, _, arguments: builder.extract_element(
-        *arguments
-    )
+    return types.float64(values, types.int64), _code(ir.IRBuilder.extract_element)
 
 
 @intrinsic
@@ -173,19 +167,12 @@ def prefetch(typing: Any, base: Any, offset: Any) -> Any:
 @intrinsic
 def times(typing: Any, factor: Any, values: Any) -> Any:
     """`factor · values`, where the factor is a float or lanes."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fmul(_spread(builder, arguments[0], values.count), arguments[1], flags=["contract"])
-
-    return values(factor, values), generate
+    return values(factor, values), _code(lambda b, x, y: b.fmul(_spread(b, x, values.count), y, flags=["contract"]))
 
 
 @intrinsic
 def plus(typing: Any, left: Any, right: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fadd(*arguments, flags=["contract"])
-
-    return left(left, left), generate
+    return left(left, left), _code(lambda b, x, y: b.fadd(x, y, flags=["contract"]))
 
 
 @intrinsic

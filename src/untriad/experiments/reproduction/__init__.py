@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from untriad._base.errors import InputError, unknown
-from untriad.experiments.reproduction import average, baird, gradient, projections, ridges
+from untriad._base.interrupts import Progress
+from untriad.experiments.reproduction import average, baird, exact
 from untriad.experiments.reproduction.result import Reproduction
 
 __all__ = ["FIGURES", "Reproduction", "reproduce"]
@@ -15,12 +16,12 @@ __all__ = ["FIGURES", "Reproduction", "reproduce"]
 FIGURES: Mapping[str, Callable[[Callable[[float], None]], Reproduction]] = {
     "baird": baird.as_published,
     "baird-ridge": baird.by_the_equations,
-    "baird-stability": ridges.baird_stability,
-    "kolter": ridges.kolter_errors,
-    "projections": projections.one_against_two,
+    "baird-stability": exact.baird_stability,
+    "kolter": exact.kolter_errors,
+    "projections": exact.one_against_two,
     "differential-divergence": average.divergence,
     "access-control": average.access_control,
-    "gradient-q-learning": gradient.changing_behavior,
+    "gradient-q-learning": baird.changing_behavior,
 }
 
 
@@ -28,7 +29,7 @@ def reproduce(
     figure: str | None = None,
     out: str | os.PathLike[str] = "figures",
     *,
-    progress: Callable[[float, float], None] | None = None,
+    progress: Progress | None = None,
 ) -> dict[str, Reproduction]:
     """Run the experiments behind one of `FIGURES`, or all, and return the results by name.
 

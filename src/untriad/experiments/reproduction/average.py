@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from untriad.algorithms import DifferentialQEvaluation, DifferentialQLearning, Periodic, Polyak
-from untriad.experiments.reproduction.cells import Cell, caption, draw_errors, tables
-from untriad.experiments.reproduction.result import Reproduction, titled
+from untriad.experiments.reproduction.result import Cell, Reproduction, caption, draw_errors, tables, titled
 from untriad.experiments.simulation import simulate
 from untriad.plots.canvas import new_figure
 from untriad.plots.curves import learning_curves, median_and_band

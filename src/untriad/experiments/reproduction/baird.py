@@ -1,4 +1,4 @@
-"""Baird's counterexample with and without a target network: the three experiments of the paper.
+"""Baird's counterexample with and without a target network: the paper's three experiments, and its gradient method.
 
 The published plots penalise η‖w‖, while the paper's equations penalise η‖w‖²/2. The outcomes differ, so both are drawn.
 """
@@ -11,9 +11,8 @@ from typing import Literal
 
 from matplotlib.figure import Figure
 
-from untriad.algorithms import TD, Algorithm, Polyak, QLearning
-from untriad.experiments.reproduction.cells import Cell, caption, draw_errors, tables
-from untriad.experiments.reproduction.result import Reproduction, titled
+from untriad.algorithms import TD, Algorithm, GradientQLearning, Polyak, QLearning
+from untriad.experiments.reproduction.result import Cell, Reproduction, caption, draw_errors, tables, titled
 from untriad.experiments.simulation import simulate
 from untriad.plots.canvas import new_figure
 
@@ -24,6 +23,14 @@ RIDGES = (0.0, 0.01, 0.1)
 
 # Runs with a target end anywhere from 1e-22 to 1e22, and the differences that matter lie within a few decades.
 _TARGET_VIEW = (1e-6, 1e6)
+_SHARES = (0.1, 0.9)
+_RIDGE = 0.01
+_TARGET = Polyak(0.001, inner_radius=None, outer_radius=None)
+_LEARNERS = (
+    ("Q-learning, no target", QLearning, None),
+    ("Q-learning", QLearning, _TARGET),
+    ("gradient Q-learning", GradientQLearning, _TARGET),
+)
 
 
 @dataclass(frozen=True)
@@ -80,3 +87,21 @@ def _draw(title: str, cells: list[Cell]) -> Figure:
             ax.set_xlabel("")
     note = f"Step size {STEP_SIZE:g}. Legends give the penalty's weight η, the outcome and the final error."
     return titled(figure, title, f"{caption(RUNS)} {note}")
+
+
+def changing_behavior(progress: Callable[[float], None]) -> Reproduction:
+    settings = list(itertools.product(_SHARES, _LEARNERS))
+    cells = []
+    for share, (name, kind, target) in settings:
+        algorithm = kind(step_size=STEP_SIZE, ridge=_RIDGE, target=target, softmax_share=share)
+        setting = {"softmax_share": share, "algorithm": kind.name, "target": "polyak" if target else "none"}
+        cells.append(Cell(name, setting, simulate("baird-control", algorithm, steps=STEPS, seeds=RUNS)))
+        progress(len(cells) / len(settings))
+
+    figure = new_figure(11, 4.6)
+    for share, ax in zip(_SHARES, figure.subplots(1, len(_SHARES)), strict=True):
+        panel = [cell for cell in cells if cell.setting["softmax_share"] == share]
+        draw_errors(panel, f"{share:.0%} of actions follow the target's softmax", ax, _TARGET_VIEW)
+    title = "Gradient Q-learning under changing behavior, on Baird's counterexample"
+    note = f"{caption(RUNS)} Step size {STEP_SIZE:g}, ridge {_RIDGE:g}, target rate {_TARGET.rate}."
+    return Reproduction(title, titled(figure, title, note), *tables(cells))

@@ -1,7 +1,8 @@
 """`expected_path` and `target_flow`: what `simulate` would show without noise."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.linalg import norm
@@ -9,21 +10,81 @@ from numpy.linalg import norm
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError, number, whole
 from untriad.algorithms import Algorithm, Periodic, Polyak, make_algorithm
+from untriad.analysis import measures
 from untriad.analysis.linear import MOST_DENSE
-from untriad.engine.control.monitor import tick
+from untriad.engine.control.guard import tick
 from untriad.engine.control.tuning import configure, tune
 from untriad.engine.cpu.binding import lazily
 from untriad.engine.state import BLOWN_UP
 from untriad.experiments.simulation.dynamics import ExpectedUpdate, TargetField, project
 from untriad.experiments.simulation.experiment import Experiment
-from untriad.experiments.simulation.paths import ExpectedPath, TargetFlow
 from untriad.experiments.simulation.runner import MAX_NUMBERS
-from untriad.problems import load_problem
+from untriad.problems import Problem, load_problem
 from untriad.solvers.transitions import from_problem
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 MAX_STEPS = 10**8
 MAX_DURATION = 1e4
 _TIME_STEP = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Path:
+    """Arrays have a row for each point, and NaN once a path has blown up."""
+
+    problem: Problem
+    algorithm: Algorithm
+    ridge: float
+    weights: Floats
+    target_weights: Floats
+    reward_rates: Floats | None
+    target_reward_rates: Floats | None
+    errors: Floats  # ‖Xw − truth‖₂; infinite once the path has blown up
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self._title}: error from {self.errors[0]:.4g} to {self.errors[-1]:.4g}>"
+
+    @property
+    def _title(self) -> str:
+        return f"{self.algorithm.name} on {self.problem.name}"
+
+    def _draw(self, x: np.ndarray, more: dict[str, Floats | None], ax: "Axes | None") -> "Figure":
+        from untriad.plots.curves import learning_curves
+
+        sizes = {label: np.linalg.norm(rows, axis=1) for label, rows in more.items() if rows is not None}
+        return learning_curves(x, {"error ‖Xw − truth‖": self.errors} | sizes, ylabel="", title=self._title, ax=ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExpectedPath(_Path):
+    recorded_steps: np.ndarray
+    aux_weights: Floats | None  # u, if it ever leaves 0
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """The error, and the sizes of the weights, against steps."""
+        target = None if self.algorithm.target is None else self.target_weights
+        return self._draw(self.recorded_steps, {"‖w‖": self.weights, "‖θ‖": target, "‖u‖": self.aux_weights}, ax)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TargetFlow(_Path):
+    """`weights` are w*(θ), the regression that the main weights track."""
+
+    times: Floats  # steps × target rate
+    reflections: Floats  # ζ; under average reward, its last column acts on the target's reward rate
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """The error, and the sizes of the target and of the reflection term, against time."""
+        from matplotlib.ticker import ScalarFormatter
+
+        figure = self._draw(self.times, {"‖θ‖": self.target_weights, "reflection ‖ζ‖": self.reflections}, ax)
+        ax = ax or figure.axes[0]
+        ax.set_xlabel("time (steps × target rate)")
+        ax.xaxis.set_major_formatter(ScalarFormatter())
+        return figure
 
 
 def expected_path(
@@ -56,18 +117,9 @@ def expected_path(
             main, aux = main + settings.step_sizes * change, aux + settings.aux_step_sizes * aux_change
             if network is None or (isinstance(network, Periodic) and (step + 1) % network.every == 0):
                 target = main
-    return ExpectedPath(
-        problem=experiment.problem,
-        algorithm=algorithm,
-        ridge=settings.ridge,
-        recorded_steps=np.append(np.arange(0, steps, every), steps),
-        weights=path[0, :, :-1],
-        target_weights=path[1, :, :-1],
-        aux_weights=path[2, :, :-1] if path[2].any(where=~np.isnan(path[2])) else None,
-        reward_rates=path[0, :, -1] if algorithm.differential else None,
-        target_reward_rates=path[1, :, -1] if algorithm.differential else None,
-        errors=_errors(experiment, path[0]),
-    )
+    aux_weights = path[2, :, :-1] if path[2].any(where=~np.isnan(path[2])) else None
+    recorded = np.append(np.arange(0, steps, every), steps)
+    return ExpectedPath(**_common(experiment, settings, path), recorded_steps=recorded, aux_weights=aux_weights)
 
 
 def target_flow(problem: Any, algorithm: Algorithm | str, *, duration: float = 50.0) -> TargetFlow:
@@ -92,18 +144,8 @@ def target_flow(problem: Any, algorithm: Algorithm | str, *, duration: float = 5
         goal, reflection, _ = field.terms(target)
         path[:, index] = goal, target, reflection
         target = field.advance(target, times[1])
-    return TargetFlow(
-        problem=experiment.problem,
-        algorithm=algorithm,
-        ridge=settings.ridge,
-        times=times,
-        weights=path[0, :, :-1],
-        target_weights=path[1, :, :-1],
-        reward_rates=path[0, :, -1] if algorithm.differential else None,
-        target_reward_rates=path[1, :, -1] if algorithm.differential else None,
-        reflections=path[2] if algorithm.differential else path[2, :, :-1],
-        errors=_errors(experiment, path[0]),
-    )
+    reflections = path[2] if algorithm.differential else path[2, :, :-1]
+    return TargetFlow(**_common(experiment, settings, path), times=times, reflections=reflections)
 
 
 class _Settings:
@@ -146,6 +188,9 @@ def _room(points: int, experiment: Experiment, remedy: str) -> Floats:
     return np.full(shape, np.nan)
 
 
-def _errors(experiment: Experiment, estimates: Floats) -> Floats:
-    errors = experiment.errors(estimates)
-    return np.where(np.isnan(errors), np.inf, errors)
+def _common(experiment: Experiment, settings: _Settings, path: Floats) -> dict[str, Any]:
+    """The fields of `_Path`."""
+    errors = measures.errors(*experiment.task, path[0])
+    rates = path[:2, :, -1] if experiment.algorithm.differential else (None, None)
+    values = *experiment.task, settings.ridge, *path[:2, :, :-1], *rates, np.where(np.isnan(errors), np.inf, errors)
+    return dict(zip(_Path.__annotations__, values, strict=True))

@@ -20,9 +20,8 @@ from untriad.engine.cpu.lanes import LANES
 from untriad.engine.state import RUN
 from untriad.engine.stores import dense, sparse
 from untriad.engine.stores.sparse import sparse_rows
+from untriad.experiments.simulation.preparation import analysed_scales, build_chain, has_automatic, plain_scales
 from untriad.experiments.simulation.results import Run
-from untriad.experiments.simulation.sampling import build_chain
-from untriad.experiments.simulation.scales import analysed_scales, has_automatic, plain_scales
 from untriad.online.learner.learner import BYTES_PER_WEIGHT
 from untriad.problems import Problem, check_learnable, discount_of, true_values
 from untriad.problems.markov import under
@@ -47,7 +46,7 @@ class Finished(NamedTuple):
 class Experiment:
     def __init__(self, problem: Problem, algorithm: Algorithm) -> None:
         check_learnable(problem, algorithm)
-        self.problem, self.algorithm = problem, algorithm
+        self.task = self.problem, self.algorithm = problem, algorithm
         self.discount = 1.0 if algorithm.differential else discount_of(problem)
         self.features = problem.feature_matrix(algorithm)
         needed = _TRANSITION_BYTES * problem.transitions.nnz + BYTES_PER_WEIGHT * self.features.shape[1]
@@ -72,7 +71,7 @@ class Experiment:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Experiment, (self.problem, self.algorithm)
+        return Experiment, self.task
 
     def _rows(self, matrix: Any) -> Any:
         if self.store is sparse:
@@ -107,13 +106,8 @@ class Experiment:
         `report` hears of the steps done, many times a second, and may raise to end the runs.
         """
         records = {each: configure(each, self.discount, self.initial, self.scales(each)) for each in set(algorithms)}
-        batch = Batch(
-            self.algorithm,
-            np.frombuffer(bytearray().join(records[each].tobytes() for each in algorithms), RUN),
-            seeds,
-            self.initial,
-            self.store,
-        )
+        runs = np.frombuffer(bytearray().join(records[each].tobytes() for each in algorithms), RUN)
+        batch = Batch(self.algorithm, runs, seeds, self.initial, self.store)
         count, size = len(seeds), len(self.initial)
         stride = max(_SLICE // (count * self.step_cost), 1)
         most = max(_BUFFER // (count * max(size, len(self.shares))), 1)
@@ -128,30 +122,24 @@ class Experiment:
                 blown = batch.runs["stopped"][:, None] & (batch.runs["steps"][:, None] < due)
                 for name, curve in curves.items():
                     part = curve[:, recorded : recorded + len(due)]
-                    part[:] = self.measure(name, out.reshape(-1, size + 1)).reshape(count, -1)
+                    part[:] = measures.measure(name, *self.task, out.reshape(-1, size + 1)).reshape(count, -1)
                     part[blown] = np.nan if name == "policy_value" else np.inf  # a run that blew up has no policy
                 reach = due[-1]
             report(count * int(reach - done))
             done, recorded = reach, recorded + len(due)
         estimates = out[:, -1]
-        values = measures.values(self.problem, self.algorithm, estimates)
+        values = measures.values(*self.task, estimates)
         statuses = judge(batch, estimates, self.features, self.shares, [self.scales(each).goal for each in algorithms])
         return Finished(batch, estimates, values, statuses, curves)
 
-    def measure(self, name: str, estimates: Floats) -> Floats:
-        return measures.measure(name, self.problem, self.algorithm, estimates)
-
     def check_measure(self, name: str) -> None:
         """Refuse a measure that this algorithm does not have, before anything runs."""
-        self.measure(name, np.append(self.initial, 0.0)[None])
-
-    def errors(self, estimates: Floats) -> Floats:
-        return measures.errors(self.problem, self.algorithm, estimates)
+        measures.measure(name, *self.task, np.append(self.initial, 0.0)[None])
 
     def listed(self, finished: Finished, seeds: Sequence[int]) -> list[Run]:
         """The runs of this experiment's own algorithm, one by one."""
         batch, estimates, values, statuses, _ = finished
-        errors, reason = self.errors(estimates), self.scales(self.algorithm).ridge_reason
+        errors, reason = measures.errors(*self.task, estimates), self.scales(self.algorithm).ridge_reason
         return [
             Run(
                 seed=seed,

@@ -1,20 +1,24 @@
-"""`sweep`: check everything, run the chunks that are missing, and join them."""
+"""`sweep`: check everything, run the chunks that are missing on threads or on Dask, and join them."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from untriad._base.errors import InputError
+from untriad._base.errors import InputError, optional
 from untriad.experiments.simulation.experiment import Experiment
-from untriad.experiments.simulation.runner import count_threads, in_threads, tally
-from untriad.experiments.sweeps.cluster import connected, on_cluster
+from untriad.experiments.simulation.runner import Report, count_threads, in_threads, tally
 from untriad.experiments.sweeps.folder import open_folder
-from untriad.experiments.sweeps.plan import Chunk, Plan, run_chunk
+from untriad.experiments.sweeps.plan import Chunk, Columns, Plan, run_chunk
 from untriad.experiments.sweeps.result import Sweep
 from untriad.experiments.sweeps.spec import read_spec
+
+_FEWEST_AHEAD = 64  # chunks that are submitted at a time, so that a cluster that adapts sees work waiting
+_RESUME = "Finished runs are kept, and the same command resumes."
 
 
 def sweep(
@@ -37,14 +41,14 @@ def sweep(
     if len(given := [name for name, value in places.items() if value is not None]) > 1:
         raise InputError(f"Give {given[0]} or {given[1]}, not both: each says where the sweep runs.")
     threads, plan, path = count_threads(threads), Plan(read_spec(spec)), Path(os.path.expanduser(out))
-    with connected(scheduler, client) as cluster, open_folder(path, plan) as folder:
+    with _connected(scheduler, client) as cluster, open_folder(path, plan) as folder:
         finished = folder.finished()
         kept = [(count, count * steps) for first, count, steps in plan.spans() if first in finished]
         report = tally(progress, sum(steps for _, steps in kept), plan.steps)
         report(0)
         chunks = plan.chunks(finished)
         finishing = (
-            in_threads(_jobs(chunks), threads, report) if cluster is None else on_cluster(cluster, chunks, report)
+            in_threads(_jobs(chunks), threads, report) if cluster is None else _on_cluster(cluster, chunks, report)
         )
         with closing(finishing):
             for runs, curves in finishing:
@@ -60,3 +64,51 @@ def _jobs(chunks: Iterator[tuple[Experiment, Chunk]]) -> Iterator[Any]:
             experiment.compile()  # in the caller's thread, where Ctrl-C is heard
             compiled = experiment
         yield partial(run_chunk, experiment, chunk)
+
+
+def _connected(scheduler: str | None, client: Any) -> AbstractContextManager[Any]:
+    """A client for the address, closed afterwards; or the caller's own, left open."""
+    if scheduler is None:
+        return nullcontext(client)
+    distributed = optional("distributed", "dask")
+    try:
+        return distributed.Client(scheduler, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from None
+
+
+def _on_cluster(
+    client: Any, chunks: Iterator[tuple[Experiment, Chunk]], report: Report
+) -> Generator[tuple[Columns, Columns], None, None]:
+    """Workers send their rows back, so they need no folder in common with the caller."""
+    distributed = optional("distributed", "dask")
+    running: dict[Any, int] = {}
+    done: SimpleQueue[Any] = SimpleQueue()
+    current = shared = None
+    try:
+        while True:
+            ahead = max(_FEWEST_AHEAD, 3 * sum(client.nthreads().values()))
+            for experiment, chunk in islice(chunks, max(ahead - len(running), 0)):
+                if experiment is not current:
+                    # A task, unlike scattered data, is made again if its worker dies.
+                    shared = client.submit(Experiment, experiment.problem, experiment.algorithm, pure=False)
+                    current = experiment
+                future = client.submit(run_chunk, shared, chunk, pure=False)
+                future.add_done_callback(done.put)
+                running[future] = chunk.steps
+            if not running:
+                return
+            with suppress(Empty):
+                future = done.get(timeout=1)
+                yield future.result()
+                report(running.pop(future))
+                future.release()
+    except distributed.KilledWorker:
+        raise InputError(f"Several workers died on the same runs, perhaps for lack of memory. {_RESUME}") from None
+    except ImportError as error:
+        raise InputError(f"A Dask worker cannot load the sweep ({error}). Install the same code there.") from None
+    except (OSError, distributed.CancelledError) as error:
+        raise InputError(f"The connection to the Dask scheduler was lost ({error}). {_RESUME}") from None
+    finally:
+        for future in running:
+            future.release()

@@ -103,10 +103,10 @@ class Learner:
         mask: n×A, the next actions that are allowed. A state that allows none is terminal.
         rho: importance ratios, for algorithms that learn state values.
         """
-        self._target_scales = None
-        if mask is None and self._update_in_slot(x, rewards, next_x, terminated, truncated, rho):
+        self._target_scales, arguments = None, (x, rewards, next_x, terminated, truncated, rho)
+        if mask is None and self._update_in_slot(arguments):
             return
-        given = Transitions(self.algorithm, self._scratch, x, rewards, next_x, terminated, truncated, mask, rho)
+        given = Transitions(self.algorithm, self._scratch, arguments, mask)
         batch, first = self._batch, self.steps
         batch.use(sparse if given.sparse else dense)
         before = None if given.sparse else batch.checkpoint()
@@ -125,21 +125,16 @@ class Learner:
             self._probes.append(given.x[:: max(given.count // _PROBES, _PROBES)].astype(float, copy=True))
             self._next_probe = (first + given.count) * (_PROBES + 1) // _PROBES
 
-    def _update_in_slot(self, *transition: Any) -> bool:
+    def _update_in_slot(self, arguments: tuple[Any, ...]) -> bool:
         """The quick way for one transition. False leaves it to the general one, with nothing changed."""
         batch, slot, runs = self._batch, self._slot, self._batch.runs
         counter, stopped = runs["steps"], runs["stopped"]
         steps = counter.item()
         # Between ticks, the kernel changes nothing before it has checked the values.
-        if (
-            slot is None
-            or batch.store is not slot.store
-            or steps >= self._next_probe
-            or steps >= runs["next_tick"].item()
-            or stopped.item()
-        ):
+        due = steps >= self._next_probe or steps >= runs["next_tick"].item()
+        if slot is None or batch.store is not slot.store or due or stopped.item():
             return False
-        stream = slot.fill(steps, *transition)
+        stream = slot.fill(steps, arguments)
         if stream is None:
             return False
         self._stop[0] = steps + 1
@@ -230,8 +225,7 @@ class Learner:
 
     @property
     def ridge_reason(self) -> str:
-        unneeded = "None was needed: the predictions stayed within what the rewards allow."
-        return ridge_reason(self._batch, 0, self._scales.ridge_reason or unneeded)
+        return ridge_reason(self._batch, 0, self._scales.ridge_reason)
 
     @property
     def settings(self) -> dict[str, float | bool | None]:

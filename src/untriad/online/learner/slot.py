@@ -23,6 +23,8 @@ class Slot:
 
     def __init__(self, algorithm: Algorithm, scratch: Floats, shapes: tuple[Any, Any], n_next: int, store: Any) -> None:
         self.shapes, self.store = shapes, store
+        # A sparse vector has no rows to read.
+        self._kinds = (np.ndarray,) if store is dense else _CSR if len(shapes[0]) == len(shapes[1]) == 2 else ()
         self._ratios, self._scratch = algorithm.state_values, scratch
         self.rows: Any = None
         self.next_rows: Any = None
@@ -33,16 +35,12 @@ class Slot:
         self._columns = np.zeros(1), np.ones(1), terminated, truncated, NO_FLAGS, n_next
         self._unrolled = next_rows_of(algorithm.control)
 
-    def fill(
-        self, step: int, x: Any, reward: Any, next_x: Any, terminated: Any, truncated: Any, rho: Any
-    ) -> Stream | None:
+    def fill(self, step: int, arguments: tuple[Any, ...]) -> Stream | None:
         """The source for this transition, or None unless it is plainly well formed. The kernel checks dense values."""
+        x, reward, next_x, terminated, truncated, rho = arguments
         if not (
-            (
-                type(x) is type(next_x) is np.ndarray
-                if self.store is dense
-                else type(x) in _CSR and type(next_x) in _CSR and x.ndim == next_x.ndim == 2
-            )
+            type(x) in self._kinds
+            and type(next_x) in self._kinds
             and (x.shape, next_x.shape) == self.shapes
             and x.dtype.kind in "fiub"
             and next_x.dtype.kind in "fiub"

@@ -24,18 +24,8 @@ _PATIENCE = 0.05  # seconds for a piece, above which the next is no longer
 class Transitions:
     """Shapes and sparse matrices are checked here. Dense values are checked by the kernel, as it reads them."""
 
-    def __init__(
-        self,
-        algorithm: Algorithm,
-        scratch: Floats,
-        x: Any,
-        rewards: Any,
-        next_x: Any,
-        terminated: Any,
-        truncated: Any,
-        mask: Any,
-        rho: Any,
-    ) -> None:
+    def __init__(self, algorithm: Algorithm, scratch: Floats, arguments: tuple[Any, ...], mask: Any) -> None:
+        x, rewards, next_x, terminated, truncated, rho = arguments
         size = len(scratch)
         self.sparse = not (type(x) is type(next_x) is np.ndarray) and (issparse(x) or issparse(next_x))
         x, next_x = _numbers("x", x), _numbers("next_x", next_x)

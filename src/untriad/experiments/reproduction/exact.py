@@ -1,4 +1,4 @@
-"""What a ridge does, by analysis: to the answer on Kolter's example, and to stability on Baird's."""
+"""Figures that need no runs: what a ridge does on Kolter's example and on Baird's, and one projection against two."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +12,7 @@ from untriad.algorithms import TD, Algorithm, Polyak, QLearning
 from untriad.analysis import System, WeightedTransitions, from_problem, stability
 from untriad.analysis.linear import moments
 from untriad.experiments.reproduction.result import Reproduction, Rows, finish, titled
+from untriad.experiments.simulation.expected import target_flow
 from untriad.plots.canvas import new_figure
 from untriad.problems import kolter, load_problem, true_values
 
@@ -19,6 +20,8 @@ _KOLTER_RIDGES = (0.0, 0.01, 0.02, 0.03)
 _SHARES = [step / 250 for step in range(1, 250)]
 _QUOTED = (0.5, 0.7, 0.9)
 _BAIRD_RIDGES = np.geomspace(1e-4, 10, 201)
+OUTER, INNER = 10.0, 9.0
+DURATION = 25.0
 
 
 def kolter_errors(progress: Callable[[float], None]) -> Reproduction:
@@ -81,3 +84,28 @@ def _margin(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float
     """In control, under the policy that is greedy at the initial weights."""
     policy = transitions.policy_at(transitions.start(algorithm), algorithm)
     return System(moments(transitions, policy), algorithm).equilibrium(ridge).margin
+
+
+def one_against_two(progress: Callable[[float], None]) -> Reproduction:
+    figure = new_figure(11, 4.4)
+    left, right = figure.subplots(1, 2)
+    summary, curves = [], []
+    for count, inner, label, style in ((1, None, "outer projection alone", "-"), (2, INNER, "both projections", "--")):
+        flow = target_flow("w-to-2w", TD(ridge=0.0, target=Polyak(0.01, inner, OUTER)), duration=DURATION)
+        targets, reflections = flow.target_weights[:, 0].tolist(), np.abs(flow.reflections[:, 0]).tolist()
+        left.plot(flow.times, targets, style, label=label)
+        right.plot(flow.times, reflections, style, label=label)
+        summary.append({"projections": count, "final_target": targets[-1], "largest_reflection": max(reflections)})
+        curves += [
+            {"projections": count, "time": time, "target": target, "reflection": reflection}
+            for time, target, reflection in zip(flow.times.tolist(), targets, reflections, strict=True)
+        ]
+        progress(count / 2)
+    for name, radius in (("outer", OUTER), ("inner", INNER)):
+        left.axhline(radius, color="grey", linewidth=0.8, zorder=0)
+        left.text(0.01, radius, f"{name} radius", transform=left.get_yaxis_transform(), va="top", fontsize="small")
+    finish(left, "The target", "time (steps × target rate)", "θ")
+    finish(right, "What the outer ball pushes back", "time (steps × target rate)", "reflection term |ζ|")
+    title = "One projection against two, on w-to-2w"
+    note = "The target's ODE, with no ridge. Both paths stay bounded, and neither finds the true weight, 0."
+    return Reproduction(title, titled(figure, title, note), summary, curves)
