@@ -1,6 +1,7 @@
 """Compiling with Numba's disk cache, wherever there is a folder for it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,9 @@ def compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
 def jit_with_cache(function: Callable[..., Any], **options: Any) -> Any:
     import numba  # slow to load, and many jobs never need it
 
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # no folder is writable
-        return numba.njit(function, **options)
+    from untriad._base.disk_cache import DiskCache
+
+    dispatcher = numba.njit(function, **options)
+    with suppress(RuntimeError, OSError):  # no folder is writable, or the source has gone
+        dispatcher._cache = DiskCache(function)
+    return dispatcher
