@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+import gymnasium
 import numpy as np
 import pytest
 from numba.core.event import install_recorder
 from plain import as_sparse, transitions
+from scipy import sparse
 
 import untriad as ut
 from untriad._base.status import Status
-from untriad.algorithms import make_algorithm
+from untriad.algorithms import ALGORITHMS, make_algorithm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +111,41 @@ def test_centred_values_are_reported_whole(ending):
     assert not ending or runs[0].error < 1e-6
 
 
-def test_centring_is_refused_where_it_would_change_the_best_policy():
+RING = np.array([10 + 0.9 * 11 + 0.81 * 12, 11 + 0.9 * 12 + 0.81 * 10, 12 + 0.9 * 10 + 0.81 * 11]) / (1 - 0.9**3)
+
+
+def test_a_learner_gives_whole_values_until_an_episode_ends():
+    states = np.arange(20_001) % 3
+    x, learner = np.eye(3)[states], ut.Learner(CenteredTD(step_size=0.1), 3, 0.9)
+    learner.update(x[:-1], 10 + states[:-1], x[1:])
+    assert learner.offset == pytest.approx(learner.reward_rate / 0.1)
+    assert learner.offset > 10
+    for rows in (np.eye(3), sparse.eye_array(3)):
+        np.testing.assert_allclose(learner.values(rows), RING)
+    assert learner.values([0, 1, 0]) == pytest.approx(RING[1])
+    with pytest.raises(ut.InputError, match="x must have shape"):
+        learner.values([0, 1])
+
+    for ended in (False, False, True):  # the last would take the quick way for one row
+        learner.update(x[0], 10.0, x[1], terminated=ended)
+    restored = ut.Learner(CenteredTD(step_size=0.1), 3, 0.9)
+    restored.restore(learner.arrays())
+    for each in (learner, restored):
+        with pytest.raises(ut.InputError, match="centres the rewards"):
+            each.values(np.eye(3))
+
+
+@pytest.mark.parametrize("features", ["tabular", "linear", "tiles", np.eye(3), lambda s: np.eye(3)[np.ravel(s)]])
+def test_a_trained_model_holds_whole_values(features, tmp_path):
+    ring = ut.Problem(np.eye(3)[[1, 2, 0], None], [[10], [11], [12]], discount=0.9)
+    ring = gymnasium.wrappers.TimeLimit(ut.as_environment(ring), 30)
+    model = ut.train(ring, algorithm=CenteredQ(), features=features, steps=20_000, out=tmp_path / "m.npz")
+    assert model.info["reward_rate"] > 1
+    saved = ut.load_model(tmp_path / "m.npz", features if callable(features) else None)
+    np.testing.assert_allclose(saved.values([0, 1, 2]), RING, rtol=1e-3)
+
+
+def test_centering_is_refused_where_it_would_change_the_best_policy():
     with pytest.raises(ut.InputError, match="centres the rewards"):
         ut.simulate("gym:FrozenLake-v1", CenteredQ())
     with pytest.raises(ut.InputError, match="centres the rewards"):
@@ -160,3 +196,16 @@ def test_a_setting_must_be_a_number(value):
 def test_a_transition_needs_only_its_first_fields():
     t = ut.Transition(1.0, 1.0, 2.0, 4.0, 0.0, 3.0, 0.5, 2.0, 0.0, 0.0, 0.0, 0.0, False, 0.1)
     assert ut.TD.rule(t).x == 8
+    for kind in ALGORITHMS.values():
+        assert kind.rule(t)[:7] == kind.rule(t._replace(settings=kind().settings))[:7]
+
+
+def test_a_rule_may_build_its_update_from_the_first_fields():
+    class Plain(ut.Classic):
+        @staticmethod
+        def rule(t):
+            return ut.Update(t.reward + t.discount * t.next_value - t.value, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+
+    learner = ut.Learner(Plain(step_size=0.5), 1, 0.5)
+    learner.update([[1], [1]], [1, 1], [[1], [1]])
+    assert learner.weights.tolist() == [0.875]

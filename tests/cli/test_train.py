@@ -51,3 +51,11 @@ def test_a_table_is_valued_and_a_changed_one_is_not_resumed(cli, tmp_path):
     assert cli(*words).json()["mean_return"] == model.mean_return
     plan.write_text(plan.read_text().replace(",1\n", ",2\n"))
     assert "differs in its policy files" in cli(*words).err
+
+
+def test_a_class_from_a_file_is_trained_and_reported(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("import untriad as ut\nclass Mine(ut.QLearning): pass\n")
+    outcome = cli("train FrozenLake-v1 --steps 300 --algorithm", f"{tmp_path / 'mine.py'}:Mine")
+    assert outcome.code == 0
+    assert "of the greedy policy" in outcome.out
+    assert "Learning  Mine," in outcome.out

@@ -69,17 +69,17 @@ class Algorithm:
         """The rule's answer to a transition with these fields. Of the others, ρ and the sizes are 1, and the rest 0."""
         return self.rule(Transition(**_BLANK | given)._replace(settings=self.settings))
 
-    def centring(self, discount: float) -> float:
-        """The share of r̄ that the rule takes off the reward, on a step with this discount: 1 in reward centring."""
+    def centering(self, discount: float) -> float:
+        """The share of r̄ that the rule takes off the reward, on a step with this discount: 1 in reward centering."""
         nudges = {"reward": 0.0}, {"reward": _NUDGE}, {"reward_rate": _NUDGE, "target_reward_rate": _NUDGE}
         answers = [self.ask(discount=discount, ends=discount == 0, **nudge)[:3] for nudge in nudges]
-        effects = [(paid - still, still - centred) for still, paid, centred in zip(*answers, strict=True)]
+        effects = [(rewarded - still, still - centred) for still, rewarded, centred in zip(*answers, strict=True)]
         of_reward, of_rate = max(effects, key=lambda effect: abs(effect[0]))
         return of_rate / of_reward if of_reward else 0.0
 
     def shifts_evenly(self, discount: float) -> bool:
-        """Whether centring lowers all values alike although episodes end: the last step must take off r̄/(1 − γ)."""
-        return math.isclose(self.centring(0.0) * (1 - discount), self.centring(discount), abs_tol=1e-6)
+        """Whether centering lowers all values alike although episodes end: the last step must take off r̄/(1 − γ)."""
+        return math.isclose(self.centering(0.0) * (1 - discount), self.centering(discount), abs_tol=1e-6)
 
     def identity(self) -> dict[str, Any]:
         """The fields by which a stored run is recognised. One that was added later counts only if it is changed."""

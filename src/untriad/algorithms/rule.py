@@ -33,9 +33,9 @@ class Transition(NamedTuple):
     second_memory: float
     ends: bool  # the episode is terminated or truncated here
     rate_step_size: float  # the step size of r̄, for a rule that learns other scalars in `memory`
-    step_size: float = 0.0  # α
-    squared_norm: float = 0.0  # ‖x‖²
-    settings: Settings = Settings()
+    step_size: float = math.nan  # α
+    squared_norm: float = math.nan  # ‖x‖²
+    settings: Settings = Settings(aux_step_size=math.nan, beta=1.0, rate_ratio=1.0)  # the baselines' defaults
 
 
 class Update(NamedTuple):

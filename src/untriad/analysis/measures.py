@@ -43,7 +43,7 @@ def truth_of(problem: Problem, algorithm: Algorithm) -> tuple[Floats, Flags]:
 def rate_worth(problem: Problem, algorithm: Algorithm) -> Floats | float:
     """What a reward rate of 1 adds to each row's value, where a discounted rule has taken it off the rewards."""
     discount = discount_of(problem)
-    each, last = algorithm.centring(discount), algorithm.centring(0.0)
+    each, last = algorithm.centering(discount), algorithm.centering(0.0)
     if not problem.terminal.any():
         return each / (1 - discount)
     if algorithm.shifts_evenly(discount):
@@ -59,7 +59,7 @@ def rate_worth(problem: Problem, algorithm: Algorithm) -> Floats | float:
 
 
 def _predictions(problem: Problem, algorithm: Algorithm, estimates: Floats) -> Floats:
-    """Rows × estimates: `Xw`, with what centring took off."""
+    """Rows × estimates: `Xw`, with what centering took off."""
     found = problem.feature_matrix(algorithm) @ estimates[:, :-1].T
     centred = not algorithm.differential and estimates[:, -1].any()
     return found + rate_worth(problem, algorithm) * estimates[:, -1] if centred else found

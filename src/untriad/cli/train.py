@@ -76,13 +76,14 @@ def train(
 
         canvas.check_format(plot)
     check_files(out=out, checkpoint=checkpoint, record=record, plot=plot)
+    chosen = options.algorithm(algorithm or default_algorithm(average_reward, policy is None))
     try:
         with progress_bar("Training") as show:
             model = untriad.train(
                 environment,
                 steps=steps,
                 seed=seed,
-                algorithm=options.algorithm(algorithm or default_algorithm(average_reward, policy is None)),
+                algorithm=chosen,
                 discount=discount,
                 average_reward=average_reward,
                 features=features,
@@ -105,7 +106,7 @@ def train(
     if as_json:
         print_json(model.to_dict() | {"model": saved and str(saved)})
     else:
-        _summary(model.info, "greedy" if ALGORITHMS[model.info["algorithm"]].control else "given")
+        _summary(model.info, "greedy" if chosen.control else "given")
         for path in filter(None, (saved, record, plot)):
             print_line(f"Wrote {path}")
         if saved is None:

@@ -28,6 +28,11 @@ def learns_rate(algorithm: Algorithm) -> bool:
     return algorithm.differential or "reward_rate" in rule_words(algorithm.rule)[1]
 
 
+def centres_rewards(algorithm: Algorithm) -> bool:
+    """Whether a discounted rule takes its reward rate off the rewards, so that its weights lack that part."""
+    return not algorithm.differential and learns_rate(algorithm)
+
+
 def kernel_for(algorithm: Algorithm, store: ModuleType, arguments: tuple[Any, ...]) -> Callable[..., None]:
     """`loop.advance`, compiled for arguments like these."""
     _, _, settings, data, rows, next_rows, _, _ = arguments

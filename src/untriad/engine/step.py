@@ -11,6 +11,7 @@ import numpy as np
 
 from untriad._base.errors import InputError
 from untriad.algorithms import Transition, Update
+from untriad.algorithms import update as completed
 from untriad.engine.control import guard, tuning
 from untriad.engine.cpu.lanes import opaque
 from untriad.engine.sources.randomness import hashed, uniform
@@ -39,7 +40,8 @@ def learn(run: Run, at: Any, settings: Any, shares: Any, data: Any, rows: Any, n
         tuning.observe(run, square * max(step.rho, 1.0), step.reward)
         if run.guard.raised_at > 0:
             guard.record(run, step, here.value, there.target_value)
-    update = rule(Transition(*_facts(run, step, here, there), settings))  # type: ignore[call-arg]
+    # A rule may build its `Update` itself, and Numba leaves out the fields that have defaults.
+    update = completed(*rule(Transition(*_facts(run, step, here, there), settings)))  # type: ignore[call-arg]
 
     tuned, tied = run.tuned, TIED or (RARE and run.given.tied)
     keep, pull = (1.0, 0.0) if TIED else _average_target(run)

@@ -111,10 +111,8 @@ def _check_learning(algorithm: Algorithm) -> None:
     x, next_x = np.eye(_SIZE)[states], np.eye(_SIZE)[(states + 1) % _SIZE]
     learner = Learner(algorithm, _SIZE, _DISCOUNT)
     learner.update(x, x[:, 0], next_x[:, None] if algorithm.control else next_x)
-    found, truth = learner.weights, np.array([1, _DISCOUNT**2, _DISCOUNT]) / (1 - _DISCOUNT**3)
+    found, truth = learner.values(np.eye(_SIZE)), np.array([1, _DISCOUNT**2, _DISCOUNT]) / (1 - _DISCOUNT**3)
     if algorithm.differential:
         found, truth = np.append(found - found.mean(), learner.reward_rate or 0.0), np.array([1, -1, 0, 1]) / 3
-    else:
-        found += (learner.reward_rate or 0.0) * algorithm.centring(_DISCOUNT) / (1 - _DISCOUNT)
     complaint = f"on a cycle of three states it learns {found.round(3)}, where the truth is {truth.round(3)}."
     _require(algorithm, np.allclose(found, truth, atol=0.02), complaint)

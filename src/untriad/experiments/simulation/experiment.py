@@ -13,7 +13,7 @@ from untriad._base.memory import require
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm
 from untriad.analysis import WeightedTransitions, from_problem, measures
-from untriad.engine.batch import Batch, learns_rate
+from untriad.engine.batch import Batch, centres_rewards
 from untriad.engine.control.status import judge, ridge_reason, settings_used
 from untriad.engine.control.tuning import Scales, configure
 from untriad.engine.cpu.lanes import LANES
@@ -54,8 +54,8 @@ class Experiment:
         self.initial = problem.initial(algorithm)
         self.truth = true_values(problem, algorithm)
         self.shares = row_shares(problem, algorithm)
-        if learns_rate(algorithm) and not algorithm.differential:
-            measures.rate_worth(problem, algorithm)  # refuses what centring would spoil
+        if centres_rewards(algorithm):
+            measures.rate_worth(problem, algorithm)  # refuses what centering would spoil
         self.chain = build_chain(problem, algorithm)
 
         same = algorithm.control or algorithm.state_values

@@ -14,7 +14,7 @@ from untriad._base.errors import InputError, number, whole
 from untriad._base.memory import require
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm, make_algorithm
-from untriad.engine.batch import Batch
+from untriad.engine.batch import Batch, centres_rewards
 from untriad.engine.control.status import judge, ridge_reason, settings_used
 from untriad.engine.control.tuning import Scales, configure
 from untriad.engine.sources.stream import empty_stream
@@ -22,7 +22,7 @@ from untriad.engine.state import TARGET
 from untriad.engine.stores import dense, sparse
 from untriad.online.learner import saving
 from untriad.online.learner.slot import Slot, target_values
-from untriad.online.learner.transitions import Transitions
+from untriad.online.learner.transitions import Transitions, feature_rows
 
 MAX_FEATURES = 2**27
 BYTES_PER_WEIGHT = 150  # w, θ, u and the sums for averaging, with the copies that a change of store or an answer takes
@@ -69,6 +69,8 @@ class Learner:
         self._slot: Slot | None = None
         self._stop = np.zeros(1, np.int64)
         self._target_scales: tuple[float, float] | None = None  # of the sparse store, until it next changes
+        self._uneven = centres_rewards(self.algorithm) and not self.algorithm.shifts_evenly(self.discount)
+        self._terminated = False  # noted only if `_uneven`
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_slot": None}  # it is made again when it is needed
@@ -104,7 +106,7 @@ class Learner:
         rho: importance ratios, for algorithms that learn state values.
         """
         self._target_scales, arguments = None, (x, rewards, next_x, terminated, truncated, rho)
-        if mask is None and self._update_in_slot(arguments):
+        if mask is None and not (self._uneven and np.any(terminated)) and self._update_in_slot(arguments):
             return
         given = Transitions(self.algorithm, self._scratch, arguments, mask)
         batch, first = self._batch, self.steps
@@ -118,6 +120,7 @@ class Learner:
             except InputError:
                 batch.restore(before)
                 raise
+        self._terminated |= self._uneven and given.terminates()
         slot, shapes = self._slot, given.shapes
         if given.count == 1 and (slot is None or slot.store is not batch.store or slot.shapes != shapes):
             self._slot = Slot(self.algorithm, self._scratch, shapes, given.n_next, batch.store)
@@ -144,6 +147,10 @@ class Learner:
         stopped[0] = False
         return False
 
+    def values(self, x: Any) -> Any:
+        """The learned value of each row of features, or of one: `xᵀweights + offset`."""
+        return feature_rows(x, self.n_features) @ self.weights + self.offset
+
     def target_values(self, indices: NDArray[np.int32], values: Floats, actions: int = 1) -> Floats:
         """φᵀθ for each action, in O(non-zeros), where φ has `values` at `indices` and θ is read as p×`actions`."""
         batch, out = self._batch, np.empty(actions)
@@ -163,6 +170,11 @@ class Learner:
             )
         return out
 
+    def check_centering(self) -> None:
+        """Raise `InputError` if centering has taken more off some values than off others, which nothing can undo."""
+        if self._uneven and (self._terminated or self.discount == 1):
+            raise InputError(f"{self.algorithm.name} centres the rewards, which changes the task where episodes end.")
+
     def average_every(self, steps: int) -> None:
         """Have the average take in the weights soon, at a cost of O(d), if it has not done so for this many steps.
 
@@ -180,6 +192,7 @@ class Learner:
             "probe_places": np.column_stack(probes.coords).astype(np.int64),
             "probe_values": probes.data,
             "next_probe": np.array(self._next_probe, np.int64),
+            **({"terminated": np.array(True)} if self._terminated else {}),
         }
 
     def restore(self, arrays: Mapping[str, Any]) -> None:
@@ -197,7 +210,7 @@ class Learner:
         saving.from_arrays(self._batch, arrays)
         ends = counts.cumsum()
         self._probes = deque((probes[start:end] for start, end in zip(ends - counts, ends, strict=True)), _PROBES)
-        self._next_probe = next_probe
+        self._next_probe, self._terminated = next_probe, "terminated" in arrays
 
     @property
     def steps(self) -> int:
@@ -206,7 +219,10 @@ class Learner:
 
     @property
     def weights(self) -> Floats:
-        """A copy of w: the last iterate, or with automatic steps the average over about the last half of the run."""
+        """A copy of w: the last iterate, or with automatic steps the average over about the last half of the run.
+
+        With reward centering they predict the values less `offset`, and so do `target_weights`.
+        """
         return self._estimate()[0, :-1]
 
     @property
@@ -216,8 +232,16 @@ class Learner:
 
     @property
     def reward_rate(self) -> float | None:
-        """r̄, if the rule learns one. Where it centres discounted rewards, values are `xᵀw + r̄/(1 − γ)`."""
+        """r̄, if the rule learns one."""
         return float(self._estimate()[0, -1]) if self._batch.learns_rate else None
+
+    @property
+    def offset(self) -> float:
+        """What reward centering took off every value, `r̄/(1 − γ)`. It is 0 for any other rule."""
+        if not (centres_rewards(self.algorithm) and (share := self.algorithm.centering(self.discount))):
+            return 0.0
+        self.check_centering()
+        return float(self._estimate()[0, -1]) * share / (1 - self.discount)
 
     @property
     def ridge(self) -> float:

@@ -28,9 +28,7 @@ class Transitions:
         x, rewards, next_x, terminated, truncated, rho = arguments
         size = len(scratch)
         self.sparse = not (type(x) is type(next_x) is np.ndarray) and (issparse(x) or issparse(next_x))
-        x, next_x = _numbers("x", x), _numbers("next_x", next_x)
-        if x.ndim not in (1, 2) or x.shape[-1] != size:
-            raise InputError(f"x must have shape (n, {size}) or ({size},), not {x.shape}.")
+        x, next_x = _rows(x, size), _numbers("next_x", next_x)
         self.count = count = x.shape[0] if x.ndim == 2 else 1
         self.shapes, self.n_next = (x.shape, next_x.shape), _count_next(algorithm, x.shape, next_x)
         self._next_rows = next_rows_of(algorithm.control)
@@ -68,6 +66,9 @@ class Transitions:
                 next_x = _plain(self._next_x[part]).reshape(-1, self.x.shape[1])
                 yield stream, dense.as_rows(_plain(self.x[part])), dense.as_rows(next_x)
 
+    def terminates(self) -> bool:
+        return bool(self.terminated.any() or not self.mask.reshape(-1, self.n_next).any(axis=1).all())
+
     def check_values(self) -> None:
         """Name the first value that cannot be learned from, if there is one."""
         unchecked = {} if self.sparse else {"x": self.x, "next_x": self._next_x}
@@ -77,6 +78,17 @@ class Transitions:
                 raise InputError(f"Row {place[0]} of {name} is not finite: it holds {values[tuple(place)]}.")
         if self.rho.size and self.rho.min() < 0:
             raise InputError(f"Row {self.rho.argmin()} of rho is negative, but it is a ratio of probabilities.")
+
+
+def feature_rows(x: Any, size: int) -> Any:
+    """`x`, fit to be multiplied by the weights."""
+    return checked_csr("x", rows) if issparse(rows := _rows(x, size)) else rows
+
+
+def _rows(x: Any, size: int) -> Any:
+    if (x := _numbers("x", x)).ndim not in (1, 2) or x.shape[-1] != size:
+        raise InputError(f"x must have shape (n, {size}) or ({size},), not {x.shape}.")
+    return x
 
 
 def _parts(count: int, length: int, longest: int) -> Iterator[slice]:

@@ -12,7 +12,6 @@ from scipy import sparse
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError, whole
 from untriad.algorithms import Algorithm
-from untriad.engine.batch import learns_rate
 from untriad.engine.control.tuning import Scales
 from untriad.features import MAPS, Custom, FeatureMap, Schema, Tabular, Tiles
 from untriad.features.actions import ActionLayout, expected
@@ -136,8 +135,7 @@ class Agent:
         self._values_in = partial(self._pairs.target_values, self.learner)
         tabular = isinstance(self.features, Tabular)
         self._explorer = Explorer(self.algorithm, n_actions, steps, seed, tabular=tabular)
-        centred = learns_rate(self.algorithm) and not self.algorithm.differential
-        self._room, self._may_end = 1, not centred or self.algorithm.shifts_evenly(self.learner.discount)
+        self._room = 1
         self._pending: list[tuple[Handle, int, float, Handle, bool, bool, Mask]] = []
 
     def see(self, state: ArrayLike) -> Handle:
@@ -180,11 +178,10 @@ class Agent:
                 chances[row] = self._policy(nexts[row][2], masks[row])
             next_x, allowed = expected(next_x, chances.ravel(), np.arange(len(nexts) + 1) * self.n_actions), None
         learner = self.learner
-        if ended.any() and not self._may_end:
-            raise InputError(f"{self.algorithm.name} centres the rewards, which changes the task where episodes end.")
         learner.update(
             x, np.array(rewards, float), next_x, terminated=ended, truncated=np.array(truncated, bool), mask=allowed
         )
+        learner.check_centering()
         learner.average_every(max(learner.steps // _SNAPSHOTS, learner.n_features // _SNAPSHOT_COST))
         self._empty_buffer()
 
@@ -199,12 +196,17 @@ class Agent:
 
     def model(self, actions: Sequence[Any]) -> Model:
         """The answer so far. Asking for it does not change the run. Weights that blew up are made finite."""
-        weights = np.nan_to_num(self._pairs.columns(self.learner.weights))
+        features, weights = self.features, self._pairs.columns(self.learner.weights)
+        if offset := self.learner.offset:
+            features, one = features.weights_of_one()  # a user's own features may gain a constant
+            with np.errstate(all="ignore"):
+                weights = np.pad(weights, ((0, len(one) - len(weights)), (0, 0))) + offset * one[:, None]
+        weights = np.nan_to_num(weights)
         # A continuing run leaves some states unvisited, where a tie could choose an action that stays for ever.
         table = isinstance(self.features, Tabular) and not isinstance(self._pairs, PairTable)
         if table and self.algorithm.differential and (visited := weights.any(axis=1)).any():
             weights[~visited] = weights[visited].mean(axis=0)
-        return Model(self.features, tuple(actions), weights)
+        return Model(features, tuple(actions), weights)
 
     def arrays(self) -> Arrays:
         """All that the agent has chosen and learned, with the transitions that wait for the next update."""
