@@ -13,7 +13,7 @@ import numpy as np
 from quantecon.markov import DiscreteDP
 
 from untriad.problems import Problem, optimal_values, random_problem
-from untriad.problems.optimal import ACCURACY
+from untriad.problems.planning import ACCURACY
 
 # Actions, successors (None: every state) and discount.
 CASES = [(10, None, 0.95), (2, None, 0.999), (10, 5, 0.95), (2, 3, 0.999), (50, 10, 0.99), (4, 1, 0.99)]

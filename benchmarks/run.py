@@ -20,7 +20,7 @@ PARTS = {
     ],
     "train": [("train.py speed", None), ("train.py peer", "mushroom_rl")],
     "sweeps": [("sweeps.py", None)],
-    "doors": [("doors.py", None)],
+    "entry_points": [("entry_points.py", None)],
 }
 
 

@@ -28,7 +28,7 @@ def bare(steps, seeds):
 
     from untriad.engine.batch import Batch
     from untriad.engine.control.tuning import configure
-    from untriad.experiments.simulation.experiment import Experiment
+    from untriad.experiments.simulation.preparation import Experiment
 
     algorithms = [make_algorithm(ALGORITHM, step_size=size, **OPTIONS) for size in STEP_SIZES]
     experiment = Experiment(untriad.load_problem(PROBLEM), algorithms[0])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import untriad as ut
-from untriad.experiments.sweeps.result import Sweep
+from untriad.experiments.sweeps.sweeping import Sweep
 
 STORED = Path(__file__).parent / "data" / "format-1"
 PREDICTIONS = json.loads((STORED / "predictions.json").read_text())

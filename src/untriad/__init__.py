@@ -6,86 +6,36 @@ Names that need a numerical library are loaded on first use, so that importing t
 import importlib
 from typing import TYPE_CHECKING
 
-from untriad._base.errors import InputError
+from untriad._base.errors import InputError as InputError
 from untriad.algorithms import (
-    TD,
-    Algorithm,
-    Classic,
-    Control,
-    Decay,
-    DifferentialQEvaluation,
-    DifferentialQLearning,
-    GradientQLearning,
-    Periodic,
-    Polyak,
-    QEvaluation,
-    QLearning,
-    Transition,
-    Update,
-    update,
+    TD as TD,
+    Algorithm as Algorithm,
+    Classic as Classic,
+    Control as Control,
+    Decay as Decay,
+    DifferentialQEvaluation as DifferentialQEvaluation,
+    DifferentialQLearning as DifferentialQLearning,
+    GradientQLearning as GradientQLearning,
+    Periodic as Periodic,
+    Polyak as Polyak,
+    QEvaluation as QEvaluation,
+    QLearning as QLearning,
+    Transition as Transition,
+    Update as Update,
+    update as update,
 )
 from untriad.algorithms.baselines import (
-    GTD2,
-    QRC,
-    TDC,
-    TDRC,
-    DiffGQ1,
-    EmphaticTD,
-    GreedyGQ,
-    ResidualGradient,
-    SemiGradientDifferentialQ,
-    SemiGradientDifferentialTD,
+    GTD2 as GTD2,
+    QRC as QRC,
+    TDC as TDC,
+    TDRC as TDRC,
+    DiffGQ1 as DiffGQ1,
+    EmphaticTD as EmphaticTD,
+    GreedyGQ as GreedyGQ,
+    ResidualGradient as ResidualGradient,
+    SemiGradientDifferentialQ as SemiGradientDifferentialQ,
+    SemiGradientDifferentialTD as SemiGradientDifferentialTD,
 )
-
-__all__ = [
-    "GTD2",
-    "QRC",
-    "TD",
-    "TDC",
-    "TDRC",
-    "Algorithm",
-    "Classic",
-    "Control",
-    "Decay",
-    "DiffGQ1",
-    "DifferentialQEvaluation",
-    "DifferentialQLearning",
-    "EmphaticTD",
-    "Estimate",
-    "GradientQLearning",
-    "GreedyGQ",
-    "InputError",
-    "Learner",
-    "Log",
-    "Model",
-    "Periodic",
-    "Polyak",
-    "Problem",
-    "QEvaluation",
-    "QLearning",
-    "ResidualGradient",
-    "SemiGradientDifferentialQ",
-    "SemiGradientDifferentialTD",
-    "Transition",
-    "Update",
-    "analyze",
-    "as_environment",
-    "check_algorithm",
-    "evaluate",
-    "expected_path",
-    "learn",
-    "load_model",
-    "load_problem",
-    "random_problem",
-    "read_log",
-    "reproduce",
-    "simulate",
-    "sweep",
-    "target_flow",
-    "train",
-    "update",
-    "write_log",
-]
 
 # No submodule may be named like one of these: once imported, it would shadow the function.
 _LAZY = {
@@ -105,31 +55,32 @@ _LAZY = {
     "random_problem": "problems",
     "read_log": "logs",
     "reproduce": "experiments.reproduction",
-    "simulate": "experiments.simulation",
-    "sweep": "experiments.sweeps",
+    "simulate": "experiments.simulation.runner",
+    "sweep": "experiments.sweeps.sweeping",
     "target_flow": "experiments.simulation.expected",
-    "train": "online.training",
+    "train": "online.training.training",
     "write_log": "experiments.simulation.recording",
 }
 
 if TYPE_CHECKING:
-    from untriad.analysis.analyzing import analyze
-    from untriad.environments import as_environment
-    from untriad.experiments.conformance import check_algorithm
-    from untriad.experiments.reproduction import reproduce
-    from untriad.experiments.simulation import simulate
-    from untriad.experiments.simulation.expected import expected_path, target_flow
-    from untriad.experiments.simulation.recording import write_log
-    from untriad.experiments.sweeps import sweep
-    from untriad.logs import Log, read_log
-    from untriad.model import Model, load_model
-    from untriad.offline.evaluation import evaluate
-    from untriad.offline.improvement import learn
-    from untriad.offline.result import Estimate
-    from untriad.online.learner import Learner
-    from untriad.online.training import train
-    from untriad.problems import Problem, load_problem, random_problem
+    from untriad.analysis.analyzing import analyze as analyze
+    from untriad.environments import as_environment as as_environment
+    from untriad.experiments.conformance import check_algorithm as check_algorithm
+    from untriad.experiments.reproduction import reproduce as reproduce
+    from untriad.experiments.simulation.expected import expected_path as expected_path, target_flow as target_flow
+    from untriad.experiments.simulation.recording import write_log as write_log
+    from untriad.experiments.simulation.runner import simulate as simulate
+    from untriad.experiments.sweeps.sweeping import sweep as sweep
+    from untriad.logs import Log as Log, read_log as read_log
+    from untriad.model import Model as Model, load_model as load_model
+    from untriad.offline.evaluation import evaluate as evaluate
+    from untriad.offline.improvement import learn as learn
+    from untriad.offline.result import Estimate as Estimate
+    from untriad.online.learner import Learner as Learner
+    from untriad.online.training.training import train as train
+    from untriad.problems import Problem as Problem, load_problem as load_problem, random_problem as random_problem
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
+    __all__ = [*(name for name, value in dict(globals()).items() if callable(value)), *_LAZY]
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
@@ -139,4 +90,4 @@ else:  # hidden from type checkers, which would otherwise accept any misspelt na
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_LAZY})

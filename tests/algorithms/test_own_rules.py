@@ -126,7 +126,7 @@ def test_a_learner_gives_whole_values_until_an_episode_ends():
     with pytest.raises(ut.InputError, match="x must have shape"):
         learner.values([0, 1])
 
-    for ended in (False, False, True):  # the last would take the quick way for one row
+    for ended in (False, False, True):  # the last takes the quick way for one row
         learner.update(x[0], 10.0, x[1], terminated=ended)
     restored = ut.Learner(CenteredTD(step_size=0.1), 3, 0.9)
     restored.restore(learner.arrays())

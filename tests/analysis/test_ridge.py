@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import untriad as ut
-from untriad.analysis import fixed_point, from_problem, stability
+from untriad.analysis import from_problem, stability
 from untriad.analysis.ridge import choose_ridge
 from untriad.problems import Problem, hostile_problem, kolter, random_problem, true_values
 
@@ -78,7 +78,7 @@ def test_a_needed_ridge_seldom_loses_to_zero_and_mostly_gains():
         transitions = from_problem(problem, algorithm)
         if chosen := choose_ridge(transitions, algorithm).ridge:
             truth = true_values(problem, algorithm).q.ravel()
-            gaps = transitions.features @ fixed_point(transitions, algorithm, chosen).weights - truth
+            gaps = transitions.features @ stability(transitions, algorithm, chosen).fixed_point.weights - truth
             ratios.append(np.sqrt(transitions.shares @ gaps**2 / (transitions.shares @ truth**2)))
     assert len(ratios) >= 33
     assert np.quantile(ratios, 0.95) <= 1.05

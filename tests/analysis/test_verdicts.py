@@ -11,7 +11,7 @@ from scipy import sparse
 
 import untriad as ut
 from untriad.algorithms import PAPER, make_algorithm
-from untriad.analysis import System, fixed_point, from_problem, large, measures, stability
+from untriad.analysis import System, from_problem, large, measures, stability
 from untriad.analysis.linear import moments
 from untriad.analysis.ranges import unstable_ranges
 from untriad.problems import hostile_problem, true_values, visitation
@@ -125,7 +125,7 @@ def test_moments_add_up_over_chunks():
         for rows in (slice(5), slice(5, None))
     )
     point = System(first + second, algorithm).equilibrium(0.01).point
-    assert point == pytest.approx(fixed_point(whole, algorithm, 0.01).estimate)
+    assert point == pytest.approx(stability(whole, algorithm, 0.01).fixed_point.estimate)
 
 
 def test_a_behavior_that_follows_the_weights_restarts_with_the_episode():

@@ -2,8 +2,7 @@ import pytest
 import typer
 
 import untriad as ut
-from untriad.cli.groups import flatten
-from untriad.cli.options import AlgorithmName, AlgorithmOptions, Seed
+from untriad.cli.options import AlgorithmName, AlgorithmOptions, Seed, flatten
 
 
 def parse(line):

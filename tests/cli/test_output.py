@@ -3,8 +3,7 @@ import json
 import math
 
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from untriad.cli.output import plain, print_json, print_line, print_table
 

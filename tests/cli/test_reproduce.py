@@ -1,12 +1,12 @@
 import pytest
 
-from untriad.experiments.reproduction import FIGURES, baird
+from untriad.experiments.reproduction import FIGURES, sampled
 
 
 @pytest.fixture(autouse=True)
 def short_experiments(monkeypatch):
-    monkeypatch.setattr(baird, "RUNS", 2)
-    monkeypatch.setattr(baird, "STEPS", 1000)
+    monkeypatch.setattr(sampled, "RUNS", 2)
+    monkeypatch.setattr(sampled, "STEPS", 1000)
 
 
 def test_help_names_every_figure(cli):

@@ -4,7 +4,7 @@ import pytest
 from damage import attempt, damaged_bytes, damaged_trees
 
 from untriad import InputError
-from untriad.experiments.sweeps.spec import read_spec
+from untriad.experiments.sweeps.grids import read_spec
 
 SPEC = {
     "problem": "kolter",

@@ -7,7 +7,7 @@ import pytest
 from damage import ODD, attempt, damaged_bytes, damaged_trees
 
 import untriad as ut
-from untriad.experiments.sweeps.spec import read_spec
+from untriad.experiments.sweeps.grids import read_spec
 from untriad.policies.logged import policy_for_log
 
 NAMES = ["episode", "state", "action", "reward", "next_state", "terminated"]

@@ -1,11 +1,11 @@
-"""The one exception for bad input, and the checks that every door shares."""
+"""The one exception for bad input, and the checks that all input goes through."""
 
 import difflib
 import importlib
 import math
 import numbers
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -23,6 +23,15 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(name)[:200].lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return InputError(f"Unknown {kind} {name!r:.200}.{hint} Choose from: {', '.join(choices)}.")
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Say where a mistake is."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def number(name: str, value: object, low: float = 0.0, high: float = math.inf, *, above: bool = False) -> float:

@@ -44,6 +44,10 @@ def make_algorithm(algorithm: str | Algorithm | type[Algorithm], /, **options: A
     return kind(**{name: options[name] for name in own if name in options}, **_target(options))
 
 
+def default_algorithm(average_reward: bool, control: bool) -> str:
+    return "differential-" * bool(average_reward) + ("q-learning" if control else "q-evaluation")
+
+
 def _kind(algorithm: object) -> type[Algorithm]:
     if isinstance(algorithm, type) and issubclass(algorithm, Algorithm):
         return algorithm

@@ -1,7 +1,7 @@
 """Fixed points and stability, worked out instead of simulated."""
 
 from untriad.analysis.linear import Moments, Rates, System
-from untriad.analysis.verdicts import FixedPoint, Stability, fixed_point, stability
+from untriad.analysis.verdicts import FixedPoint, Stability, stability
 from untriad.solvers.transitions import WeightedTransitions, from_problem
 
 __all__ = [
@@ -11,7 +11,6 @@ __all__ = [
     "Stability",
     "System",
     "WeightedTransitions",
-    "fixed_point",
     "from_problem",
     "stability",
 ]

@@ -192,7 +192,7 @@ class Analysis:
 
     def plot(self) -> "Figure":
         """The error and the margin of stability against the ridge, with the unstable ranges shaded."""
-        from untriad.plots.stability import against_ridge
+        from untriad.plots.curves import against_ridge
 
         top = ceiling(self.stability.transitions, self.algorithm) or 1.0
         marks = [each for each in (self.ridge, *np.ravel(self.unstable_ridges)) if 0 < each < np.inf]

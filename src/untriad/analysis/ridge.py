@@ -1,17 +1,23 @@
-"""The ridge for a problem: of those that the search finds safe, the one that promises the least error."""
+"""The ridge for a problem: of those that the search finds safe, the one that promises the least error.
 
+Predictions v̂ beat guessing zero by `2⟨v̂, v⟩ − ‖v̂‖²` in squared error, weighted by the shares. The true values v are
+not known, but the rewards' range bounds that gain, and a rough forecast of v estimates it.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from untriad._base.arrays import Floats
+from untriad._base.returns import return_of
 from untriad.algorithms import Algorithm, Periodic, Polyak, QEvaluation
 from untriad.algorithms.schedules import AUTO
 from untriad.analysis.forms import form_of
-from untriad.analysis.linear import System
-from untriad.analysis.merit import horizon, merits, ruled_out
+from untriad.analysis.linear import System, span
 from untriad.analysis.verdicts import FixedPoint, Stability, evident, stability
 from untriad.solvers.ridge import LONGEST, MARGIN, RidgeChoice, RidgeSearch
-from untriad.solvers.transitions import WeightedTransitions
+from untriad.solvers.transitions import WeightedTransitions, dense
 
 _AMPLE = 0.1  # a margin with which runs settle quickly
 _HEAVIEST = 1e3  # times the features' size: predictions are then all but 0
@@ -21,6 +27,15 @@ _ROOM = 1.25  # in control, large weights must come back even at a ridge this ma
 _PACES = (0.1, 0.03, 0.01)  # β/(α·E‖x‖²), as the automatic target rate falls from its cap
 _RATE_PACES = (0.1, 1.0, 10.0)  # the same for the automatic step of the reward rate
 _ROUNDING = 1e-9
+_LONGER = 10.0  # the most that the policy's episodes are taken to outlast the behavior's
+_CLEAR = 0.01  # of the largest squared value: a certain loss that is too large to overlook
+_MOST_ROWS = 50_000
+_MOST_COLUMNS = 32
+_SHRINKAGE = 0.1  # of the forecast's slope
+_LOOSENESS = 0.03  # of the balance between features and next features
+_LEVEL_DOUBT, _SHAPE_DOUBT = 0.45, 0.6  # how far off the forecast may be, in the rewards' unexplained spread
+_LOSS = 0.1  # of the squared values: about 5% more error than guessing zero
+_TIE = 0.005  # of the squared values
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,3 +168,128 @@ def _holds_at_pace(transitions: WeightedTransitions, algorithm: Algorithm, syste
         fast = np.hstack([-held, cross])
         motions = [np.vstack([fast, pace * np.hstack([same, -same])]) for pace in paces]
     return bool(np.linalg.eigvals(np.array(motions)).real.max(initial=0) <= _ROUNDING)
+
+
+def horizon(transitions: WeightedTransitions) -> float:
+    """A generous number of steps over which rewards add up."""
+    ending = 0.0 if transitions.restart is not None else float(transitions.shares @ transitions.ending)
+    fading = max(1 - transitions.discount, ending / _LONGER)
+    return return_of(1.0, fading * (fading > 1e-12), LONGEST)
+
+
+def ruled_out(transitions: WeightedTransitions, algorithm: Algorithm, point: FixedPoint) -> bool:
+    """Whether `point` is larger than all true values that the rewards allow, or clearly further from all than 0 is.
+
+    This catches a stable fixed point beside a pole.
+    """
+    shares, rewards = transitions.shares, transitions.rewards
+    values, low, high = transitions.features @ point.weights, rewards.min(), rewards.max()
+    if low == high == 0:
+        return False
+    if point.reward_rate is not None:
+        reach = max(high - low, 1e-6 * abs(high))
+        if not low - reach <= point.reward_rate <= high + reach:
+            return True
+        values, low, high = values - shares @ values, -max(reach, abs(high)), max(reach, abs(high))
+    low, high = np.array([min(low, 0), max(high, 0)]) * horizon(transitions)
+    kindest = np.where(values > 0, high, low)
+    largest = max(high, -low) ** 2
+    return bool(
+        shares @ values**2 > (1 + _CLEAR) * largest or shares @ (values * (values - 2 * kindest)) > _CLEAR * largest
+    )
+
+
+def merits(
+    transitions: WeightedTransitions, algorithm: Algorithm, points: Sequence[FixedPoint]
+) -> tuple[Floats, float]:
+    """The forecast gain of each point, and the difference that counts as a tie.
+
+    A point that would lose too much if the forecast were off ranks below all the others. So where the sign of the
+    values is in doubt, the ridge is large and the predictions are small.
+    """
+    weights = np.column_stack([point.weights for point in points])
+    policy = transitions.policy_at(weights[:, 0], algorithm)
+    rows, shares, relevance = _sample(transitions, policy)
+    rewards = transitions.rewards[rows]
+    if not rewards.any():
+        return np.zeros(len(points)), 0.0
+    # Of many features, the forecast needs only the directions that the candidates use.
+    few = transitions.n_features <= _MOST_COLUMNS
+    basis = np.eye(len(weights)) if few else np.linalg.svd(weights, full_matrices=False)[0][:, : _MOST_COLUMNS // 4]
+    features, following = transitions.features[rows], transitions.averaged(policy)
+    ahead = np.column_stack([transitions.expected(following @ column)[rows] for column in basis.T])
+    going_on = transitions.discount * transitions.expected(np.ones(len(policy)))[rows]
+    level, rest, spread = _forecast(dense(features @ basis), transitions.discount * ahead, going_on, rewards, relevance)
+
+    values = features @ weights
+    means = shares @ values
+    if algorithm.differential:
+        steps, forecast = 0.0, rest - shares @ rest
+    else:
+        steps = 1 / max(1 - relevance @ going_on, 1 / horizon(transitions))
+        forecast = rest + going_on * steps * level
+    variances = shares @ (values - means) ** 2
+    gains = 2 * (shares * forecast) @ values - variances - (0 if algorithm.differential else means**2)
+    doubts = 2 * spread * (_LEVEL_DOUBT * steps * np.abs(means) + _SHAPE_DOUBT * np.sqrt(variances))
+    square = float(shares @ forecast**2)
+    excess = doubts - gains - _LOSS * square
+    return np.where(excess > 0, -square - excess, gains), _TIE * square
+
+
+def _sample(transitions: WeightedTransitions, policy: Floats) -> tuple[np.ndarray, Floats, Floats]:
+    """Rows that stand for all; their shares; and their shares among the pairs that the policy takes next.
+
+    The last is known where the next rows are the rows themselves, as with discrete states.
+    """
+    shares = relevance = transitions.shares
+    if transitions.next_features is transitions.features:
+        inflow = (transitions.arrivals(shares)[:, None] * policy).ravel()
+        relevance = inflow * (shares > 0) + 1e-3 * shares
+    rows = np.flatnonzero(shares)
+    counts = np.ones(len(rows))
+    if len(rows) > _MOST_ROWS:
+        odds = (shares + relevance) / (shares + relevance).sum()
+        rows = np.random.default_rng(0).choice(len(odds), _MOST_ROWS, p=odds)
+        counts = 1 / odds[rows]
+    shares, relevance = counts * shares[rows], counts * relevance[rows]
+    return rows, shares / shares.sum(), relevance / relevance.sum()
+
+
+def _forecast(
+    features: Floats, ahead: Floats, going_on: Floats, rewards: Floats, relevance: Floats
+) -> tuple[float, Floats, float]:
+    """The policy's reward a step, each row's value apart from that, and the spread of rewards left unexplained.
+
+    It minimises the Bellman residual, which cannot diverge, with a free constant, which no ridge shrinks.
+    """
+    shares = _balanced(features - ahead - np.outer(1 - going_on, relevance @ features), relevance)
+    mean = shares @ features
+    features, ahead = features - mean, ahead - np.outer(going_on, mean)
+    drift = shares @ (features - ahead)
+    changes, surprises = features - ahead - drift, rewards - shares @ rewards
+    both = np.hstack([changes.T * np.sqrt(shares), features.T * np.sqrt(_SHRINKAGE * shares)]).T
+    goal = np.append(surprises * np.sqrt(shares), np.zeros(len(shares)))
+    slope = np.linalg.lstsq(both, goal, rcond=1e-9)[0]
+    # A few rows can be fitted by luck, so the rewards' range counts too.
+    spread = np.sqrt((shares @ (surprises - changes @ slope) ** 2 + (np.ptp(rewards) / 4) ** 2) / 2)
+    return float(shares @ rewards - drift @ slope), rewards + ahead @ slope, float(spread)
+
+
+def _balanced(changes: Floats, shares: Floats) -> Floats:
+    """The shares nearest in entropy to `shares` under which `changes` average about 0, as they do on-policy."""
+    gram = changes.T @ (shares[:, None] * changes)
+    basis = span(gram)
+    changes, looseness = changes @ basis, _LOOSENESS * basis.T @ gram @ basis
+    tilt, tilted = np.zeros(basis.shape[1]), shares
+    for _ in range(30):  # Newton's method on the dual
+        mean = tilted @ changes
+        curvature = (changes - mean).T @ (tilted[:, None] * (changes - mean)) + looseness
+        step = np.linalg.solve(curvature, mean + looseness @ tilt)
+        length = np.abs(changes @ step).max()
+        tilt -= step / max(1, length / 2)
+        logs = changes @ tilt
+        tilted = shares * np.exp(logs - logs.max())
+        tilted /= tilted.sum()
+        if length < 1e-6:
+            break
+    return tilted

@@ -145,10 +145,6 @@ def stability(transitions: WeightedTransitions, algorithm: Algorithm, ridge: flo
     return Stability(transitions, algorithm, ridge)
 
 
-def fixed_point(transitions: WeightedTransitions, algorithm: Algorithm, ridge: float) -> FixedPoint | None:
-    return Stability(transitions, algorithm, ridge).fixed_point
-
-
 def system_of(transitions: WeightedTransitions, algorithm: Algorithm) -> System:
     """The linear system of an algorithm that evaluates a policy, which serves every ridge."""
     return transitions.cached(("system", algorithm), lambda: system_at(transitions, algorithm))

@@ -1,6 +1,6 @@
 """The command line: parsing and printing only.
 
-Each command is one module. It reaches the library through the lazy names of `untriad`, so `--help` loads nothing heavy.
+A command reaches the library through the lazy names of `untriad`, so `--help` loads nothing heavy.
 """
 
 import atexit
@@ -14,19 +14,19 @@ import typer
 
 from untriad._base.errors import InputError
 from untriad._base.interrupts import no_lost_interrupts
-from untriad.cli import analyze, evaluate, learn, predict, reproduce, simulate, sweep, train
-from untriad.cli.groups import flatten
+from untriad.cli import evaluate, finite, learn, predict, train
+from untriad.cli.options import flatten
 from untriad.cli.output import plain
 
 _COMMANDS = (
-    simulate.simulate,
-    analyze.analyze,
+    finite.simulate,
+    finite.analyze,
     evaluate.evaluate,
     learn.learn,
     train.train,
     predict.predict,
-    sweep.sweep,
-    reproduce.reproduce,
+    finite.sweep,
+    finite.reproduce,
 )
 
 app = typer.Typer(

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from untriad._base.status import Status
-from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option
+from untriad.algorithms.named import default_algorithm
+from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option, plot_option
 from untriad.cli.output import print_json, print_line
 
 if TYPE_CHECKING:
@@ -37,24 +38,15 @@ class FitOptions:
         """Those of `evaluate` or `learn`, checked as far as they can be before a long log is read."""
         from untriad.offline.settings import checked
 
-        name = "differential-" * self.average_reward + ("q-learning" if control else "q-evaluation")
-        algorithm = options.algorithm(name)
+        algorithm = options.algorithm(default_algorithm(self.average_reward, control))
         checked(control, self.discount, self.average_reward, self.solver, algorithm, "auto", self.shrinkage, self.seed)
         return vars(self) | {"algorithm": algorithm}
 
 
 @dataclass(frozen=True)
 class ReportOptions:
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the value and the coverage as .png, .svg or .pdf.")
-    ] = None
+    plot: Annotated[Path | None, plot_option("the value and the coverage")] = None
     as_json: Json = False
-
-    def __post_init__(self) -> None:
-        if self.plot is not None:
-            from untriad.plots import canvas
-
-            canvas.check_format(self.plot)
 
     def draw(self, estimate: "Estimate") -> None:
         if self.plot is not None:

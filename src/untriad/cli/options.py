@@ -1,8 +1,15 @@
-"""The options that commands share. Only their syntax is checked here; the library judges their values."""
+"""The options that commands share. Only their syntax is checked here; the library judges their values.
 
+A group of them is declared once, as the fields of a dataclass.
+"""
+
+import functools
+import inspect
 import runpy
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -35,6 +42,19 @@ def number_option(description: str, *words: str) -> Any:
         return value.lower()
 
     return typer.Option(parser=parse, metavar="|".join(("X", *words)), help=description)
+
+
+def plot_option(content: str) -> Any:
+    """An option for a figure's file, whose name is checked before a long run."""
+
+    def check(path: Path | None) -> Path | None:
+        if path is not None:
+            from untriad.plots.canvas import check_format
+
+            check_format(path)
+        return path
+
+    return typer.Option(metavar="FILE", callback=check, help=f"Save {content} as .png, .svg or .pdf.")
 
 
 def _number(text: str) -> float | str:
@@ -104,3 +124,25 @@ def _own_class(name: str) -> type[Algorithm]:
     if wanted not in kinds:
         raise unknown(f"algorithm class in {file}:", wanted, kinds)
     return kinds[wanted]
+
+
+def flatten(command: Callable[..., None]) -> Callable[..., None]:
+    """`command` as Typer needs it: each parameter that is a dataclass gives way to one option for each field."""
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            parameters.extend(inspect.signature(groups[name]).parameters.values())
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def flat(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
+
+    vars(flat)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
+    flat.__annotations__ = {p.name: p.annotation for p in parameters}
+    return flat

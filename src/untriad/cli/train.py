@@ -9,8 +9,8 @@ import typer
 
 import untriad
 from untriad._base.status import Status
-from untriad.algorithms import ALGORITHMS
-from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option
+from untriad.algorithms.named import ALGORITHMS, default_algorithm
+from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option, plot_option
 from untriad.cli.output import plain, print_json, print_line, progress_bar, readable
 
 _CONTROL = "\n".join(("\b", "By default q-learning. One of:", *(n for n, kind in ALGORITHMS.items() if kind.control)))
@@ -55,9 +55,7 @@ def train(
     record: Annotated[
         Path | None, typer.Option(metavar="LOG", help="Write every step to a .csv, .tsv, .csv.gz or .parquet log.")
     ] = None,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the learning curve as .png, .svg or .pdf.")
-    ] = None,
+    plot: Annotated[Path | None, plot_option("the learning curve")] = None,
     as_json: Json = False,
     options: AlgorithmOptions,
 ) -> None:
@@ -69,12 +67,8 @@ def train(
     Example:
       untriad train MountainCar-v0 --steps 300000 --seed 0 --out policy.npz
     """
-    from untriad.online.training.training import check_files, checkpoint_for, default_algorithm
+    from untriad.online.training.training import check_files, checkpoint_for
 
-    if plot is not None:
-        from untriad.plots import canvas
-
-        canvas.check_format(plot)
     check_files(out=out, checkpoint=checkpoint, record=record, plot=plot)
     chosen = options.algorithm(algorithm or default_algorithm(average_reward, policy is None))
     try:

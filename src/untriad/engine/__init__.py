@@ -1,1 +1,1 @@
-"""Compiled kernels. They take arrays that were validated at the door, and know no algorithm by name."""
+"""Compiled kernels. They take arrays that were checked on their way in, and know no algorithm by name."""

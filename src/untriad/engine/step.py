@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from untriad._base.errors import InputError
-from untriad.algorithms import Transition, Update
-from untriad.algorithms import update as completed
+from untriad.algorithms import Transition, Update, update as completed
 from untriad.engine.control import guard, tuning
 from untriad.engine.cpu.lanes import opaque
 from untriad.engine.sources.randomness import hashed, uniform

@@ -1,6 +1,6 @@
-"""Learning curves over many runs, readable whether the runs converge or blow up."""
+"""Learning curves that stay readable when runs blow up, and error and stability against the ridge."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -18,6 +18,7 @@ COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#00
 DASHES = ("-", "--", ":", "-.")
 _BLOWN_UP = 1e150  # Matplotlib's ticks overflow not far beyond
 _ROUNDING = 1e-12  # a curve this far below its start has arrived
+_CURVE, _UNSTABLE, _USED = COLORS[:3]
 
 
 def median_and_band(runs: ArrayLike) -> NDArray[np.float64]:
@@ -94,3 +95,41 @@ def _set_scale(ax: Axes, bands: NDArray[np.float64], view: tuple[float, float]) 
     ax.update_datalim(np.column_stack([np.zeros_like(finite), finite]), updatex=False)
     ax.autoscale_view(scalex=False)
     ax.set_autoscaley_on(False)
+
+
+def against_ridge(
+    ridges: NDArray[np.float64],
+    errors: NDArray[np.float64],
+    margins: NDArray[np.float64],
+    unstable: Sequence[tuple[float, float]],
+    *,
+    used: float,
+    title: str,
+) -> Figure:
+    """Two panels over positive, rising `ridges`. A `used` ridge of 0 is marked on the left edge."""
+    figure = new_figure(7.0, 5.2)
+    upper, lower = figure.subplots(2, sharex=True)
+    upper.plot(ridges, errors, color=_CURVE, linewidth=1.8)
+    finite = errors[np.isfinite(errors)]
+    if finite.size and 0 < 30 * finite.min() < finite.max():
+        upper.set_yscale("log")
+    else:
+        upper.set_ylim(bottom=None if not finite.any() else 0)
+    lower.plot(ridges, margins, color=_CURVE, linewidth=1.8)
+    lower.axhline(0, color="black", linewidth=0.8)
+    # Margins span decades on both sides of 0.
+    sizes = np.abs(margins[np.isfinite(margins) & (margins != 0)])
+    if sizes.size and sizes.max() > 30 * (small := np.quantile(sizes, 0.2)):
+        lower.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(max(small, sizes.max() / 1e4))))
+    for ax in (upper, lower):
+        for index, (low, high) in enumerate(unstable):
+            edges = np.clip([low, high], ridges[0], ridges[-1])
+            ax.axvspan(*edges, color=_UNSTABLE, alpha=0.18, linewidth=0, label=None if index else "unstable")
+        ax.axvline(max(used, ridges[0]), color=_USED, linestyle="--", clip_on=False, label=f"ridge used: {used:.3g}")
+        ax.grid(alpha=0.25)
+        ax.spines[["top", "right"]].set_visible(False)
+    upper.set_title(printable(title), pad=10, parse_math=False)
+    upper.set_ylabel("error of the fixed point")
+    upper.legend(fontsize="small", framealpha=0.85, edgecolor="none")
+    lower.set(xscale="log", xlim=(ridges[0], ridges[-1]), xlabel="ridge", ylabel="margin (stable above 0)")
+    return figure

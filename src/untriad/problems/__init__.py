@@ -1,9 +1,8 @@
 """Finite problems, and their exact values."""
 
-from untriad.problems.builtin import BUILT_IN, kolter
-from untriad.problems.chains import visitation
-from untriad.problems.generators import hostile_problem, random_problem
+from untriad.problems.builtin import BUILT_IN, hostile_problem, kolter, random_problem
 from untriad.problems.loading import ProblemSource, from_gymnasium, load_problem
+from untriad.problems.planning import visitation
 from untriad.problems.problem import Problem
 from untriad.problems.values import check_learnable, discount_of, optimal_values, policy_values, true_values
 

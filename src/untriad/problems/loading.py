@@ -12,7 +12,7 @@ from scipy import sparse
 
 from untriad._base.archives import read_archive
 from untriad._base.arrays import Floats
-from untriad._base.errors import InputError, unknown
+from untriad._base.errors import InputError, located, unknown
 from untriad._base.memory import require
 from untriad.problems import validation
 from untriad.problems.builtin import BUILT_IN
@@ -43,10 +43,8 @@ def load_problem(source: ProblemSource) -> Problem:
             raise InputError(f"Cannot read {path}: a problem file's name must end in .json or .npz.")
         raise unknown("problem", text, BUILT_IN)
     content = read(path)
-    try:
+    with located(path):
         return _from_mapping({"name": path.stem, **content})
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _from_mapping(content: Mapping[str, Any]) -> Problem:

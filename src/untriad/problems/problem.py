@@ -11,7 +11,7 @@ from scipy import sparse
 from untriad._base.arrays import Flags, Floats, Matrix
 from untriad._base.errors import InputError, number, unknown
 from untriad.algorithms import Algorithm
-from untriad.problems import arguments, validation
+from untriad.problems import validation
 from untriad.problems.markov import identity, reachable, under
 
 T = TypeVar("T")
@@ -58,14 +58,14 @@ class Problem:
         if not isinstance(name, str):
             raise InputError(f"name must be text, not {name!r}.")
         transitions = validation.numbers("transitions", transitions)
-        states, actions = arguments.read_size(transitions)
-        terminal = arguments.read_terminal(terminal, states)
+        states, actions = validation.read_size(transitions)
+        terminal = validation.read_terminal(terminal, states)
         if features is not None:
-            features = arguments.read_features(features, states, actions)
+            features = validation.read_features(features, states, actions)
         if initial_weights is not None:
-            initial_weights = arguments.read_weights(initial_weights, features, states, actions)
-        transitions = arguments.read_transitions(transitions, terminal, actions)
-        rewards, outcome_rewards = arguments.read_rewards(rewards, transitions, terminal)
+            initial_weights = validation.read_weights(initial_weights, features, states, actions)
+        transitions = validation.read_transitions(transitions, terminal, actions)
+        rewards, outcome_rewards = validation.read_rewards(rewards, transitions, terminal)
         if behavior is None:
             behavior = np.full((states, actions), 1 / actions)
         uniform_start = ~terminal / np.count_nonzero(~terminal)
@@ -148,7 +148,7 @@ class Problem:
             if self._features.shape[0] == rows:
                 return self._features
             if not algorithm.state_values:
-                return arguments.blocks(self._features, self.n_actions)
+                return validation.blocks(self._features, self.n_actions)
             mixed = under(self.policy_for(algorithm), self._features)
             return validation.narrowed(mixed) if sparse.issparse(mixed) else mixed
 

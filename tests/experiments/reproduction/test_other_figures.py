@@ -3,7 +3,7 @@
 import pytest
 
 import untriad as ut
-from untriad.experiments.reproduction import average, baird
+from untriad.experiments.reproduction import sampled
 
 
 def summary(figure, folder):
@@ -40,14 +40,14 @@ def test_only_a_slow_target_cures_differential_divergence(tmp_path):
 
 
 def test_access_control(tmp_path, monkeypatch):
-    monkeypatch.setattr(average, "RUNS", 3)
+    monkeypatch.setattr(sampled, "RUNS", 3)
     rows = summary("access-control", tmp_path)
     assert [row["true_rate"] for row in rows] == pytest.approx([2.747642, 2.747642, 2.181413])
     assert [row["median_rate"] for row in rows] == pytest.approx([row["true_rate"] for row in rows], rel=0.04)
 
 
 def test_gradient_q_learning_converges_where_q_learning_diverges(tmp_path, monkeypatch):
-    monkeypatch.setattr(baird, "RUNS", 3)
+    monkeypatch.setattr(sampled, "RUNS", 3)
     rows = summary("gradient-q-learning", tmp_path)
     assert [row["status"] for row in rows if row["softmax_share"] == 0.1] == ["diverged", "diverged", "converged"]
     assert max(row["median_error"] for row in rows if row["algorithm"] == "gradient-q-learning") < 1e-9

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import untriad as ut
-from untriad.experiments.sweeps import Sweep
+from untriad.experiments.sweeps.sweeping import Sweep
 
 GRID = {"algorithm": "td", "step_size": [0.001, 0.01, 0.5], "ridge": 2.0, "target_rate": 0.001}
 SPEC = {"problem": "baird-prediction", "steps": 200_000, "seeds": 40, "measures": "weight_norm", "grid": [GRID]}

@@ -1,7 +1,7 @@
 """Eight floats at a time, and raw pointers.
 
 The compiler's own vectoriser starts to pay at about 32 elements, and array indexing checks for negative
-indices. Rows here are often shorter than that, and indices are validated at the door.
+indices. Rows here are often shorter than that, and indices are checked on their way in.
 """
 
 from typing import Any

@@ -7,21 +7,21 @@ from pathlib import Path
 
 from untriad._base.errors import InputError, unknown
 from untriad._base.interrupts import Progress
-from untriad.experiments.reproduction import average, baird, exact
+from untriad.experiments.reproduction import exact, sampled
 from untriad.experiments.reproduction.result import Reproduction
 
 __all__ = ["FIGURES", "Reproduction", "reproduce"]
 
 # Each function takes a callback for the share of its work that is done.
 FIGURES: Mapping[str, Callable[[Callable[[float], None]], Reproduction]] = {
-    "baird": baird.as_published,
-    "baird-ridge": baird.by_the_equations,
+    "baird": sampled.as_published,
+    "baird-ridge": sampled.by_the_equations,
     "baird-stability": exact.baird_stability,
     "kolter": exact.kolter_errors,
     "projections": exact.one_against_two,
-    "differential-divergence": average.divergence,
-    "access-control": average.access_control,
-    "gradient-q-learning": baird.changing_behavior,
+    "differential-divergence": sampled.divergence,
+    "access-control": sampled.access_control,
+    "gradient-q-learning": sampled.changing_behavior,
 }
 
 

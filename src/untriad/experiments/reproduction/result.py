@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from untriad._base.files import replacing
-from untriad.experiments.simulation import Runs
+from untriad.experiments.simulation.runner import Runs
 from untriad.plots import canvas
 from untriad.plots.curves import learning_curves, median_and_band
 

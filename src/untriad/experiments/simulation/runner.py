@@ -1,24 +1,32 @@
-"""`simulate`: many seeded runs, spread over threads."""
+"""`simulate`: many seeded runs, spread over threads, and what it returns."""
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from untriad._base.errors import InputError, unknown, whole
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError, optional, unknown, whole
 from untriad._base.memory import require
+from untriad._base.status import Status
 from untriad.algorithms import Algorithm, make_algorithm
-from untriad.analysis.measures import MEASURES
-from untriad.experiments.simulation.experiment import Experiment
-from untriad.experiments.simulation.results import Runs
-from untriad.online.learner.learner import BYTES_PER_WEIGHT
-from untriad.problems import load_problem
+from untriad.analysis.measures import MEASURES, errors
+from untriad.engine.control.status import ridge_reason, settings_used
+from untriad.experiments.simulation.preparation import Experiment, Finished
+from untriad.online.learner import BYTES_PER_WEIGHT
+from untriad.problems import Problem, load_problem
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 T = TypeVar("T")
 Report = Callable[[int], None]  # hears how many more steps are done
@@ -28,6 +36,76 @@ MAX_NUMBERS = 2**29  # weights and recorded errors of all runs together
 _BATCH_STEPS = 2**21  # short runs are batched up to this, so that Python's share of the time stays small
 _RUN_BYTES = 1000
 _BATCH_WEIGHTS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    seed: int
+    weights: Floats = field(repr=False)
+    reward_rate: float | None  # a discounted rule that subtracts it learns centred weights; value and error add it back
+    value: float  # the estimated return from the start states, or the reward rate
+    error: float  # ‖Xw − truth‖₂
+    ridge: float
+    ridge_reason: str = field(repr=False)
+    status: Status
+    steps: int  # fewer than were asked for, if the run blew up
+    settings: dict[str, float | bool | None]  # what was in force at the end
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Runs(Sequence[Run]):
+    """A sequence of `Run`s, with their learning curves."""
+
+    runs: tuple[Run, ...]
+    problem: Problem
+    algorithm: Algorithm
+    steps: int
+    true_value: float
+    recorded_steps: np.ndarray
+    curves: dict[str, Floats]  # for each measure, runs × recorded steps
+
+    @property
+    def errors(self) -> Floats:
+        """Runs × recorded steps; infinite once a run has blown up."""
+        return self.curves["error"]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.runs[index]
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __repr__(self) -> str:
+        statuses = ", ".join(f"{count} {status}" for status, count in Counter(run.status for run in self).items())
+        error = np.median([run.error for run in self])
+        return f"<Runs of {self.algorithm.name} on {self.problem.name}: {statuses}; median error {error:.4g}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "problem": self.problem.name,
+            "algorithm": self.algorithm.name,
+            "steps": self.steps,
+            "true_value": self.true_value,
+            "runs": [vars(run) | {"weights": run.weights.tolist()} | self.final(i) for i, run in enumerate(self)],
+        }
+
+    def final(self, index: int) -> dict[str, float]:
+        """The measures other than the error, at the end of one run."""
+        return {name: float(curve[index, -1]) for name, curve in self.curves.items() if name != "error"}
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each run."""
+        rows = [{name: value for name, value in vars(run).items() if name != "settings"} | run.settings for run in self]
+        return optional("pandas", "pandas").DataFrame([row | self.final(index) for index, row in enumerate(rows)])
+
+    def plot(self, ax: "Axes | None" = None, *, measure: str = "error") -> "Figure":
+        """The median of a recorded measure against steps, with a band for the spread of the runs."""
+        from untriad.plots.curves import learning_curves
+
+        if measure not in self.curves:
+            raise unknown("recorded measure", measure, self.curves)
+        curves, label = {self.algorithm.name: self.curves[measure]}, measure.replace("_", " ")
+        return learning_curves(self.recorded_steps, curves, ylabel=label, title=self.problem.name, ax=ax)
 
 
 def simulate(
@@ -74,7 +152,7 @@ def simulate(
 
     def work(index: int, report: Report) -> Any:
         finished = experiment.run([algorithm] * len(batches[index]), batches[index], stops, report, names)
-        return index, (experiment.listed(finished, batches[index]), finished.curves)
+        return index, (_listed(experiment, finished, batches[index]), finished.curves)
 
     experiment.compile()  # here, where Ctrl-C is heard
     jobs = (partial(work, index) for index in range(len(batches)))
@@ -83,6 +161,27 @@ def simulate(
     runs = tuple(run for batch, _ in results for run in batch)
     curves = {name: np.vstack([each[name] for _, each in results]) for name in names}
     return Runs(runs, problem, algorithm, steps, experiment.truth.value, stops, curves)
+
+
+def _listed(experiment: Experiment, finished: Finished, seeds: Sequence[int]) -> list[Run]:
+    """The runs of the experiment's own algorithm, one by one."""
+    batch, estimates, values, statuses, _ = finished
+    misses, reason = errors(*experiment.task, estimates), experiment.scales(experiment.algorithm).ridge_reason
+    return [
+        Run(
+            seed=seed,
+            weights=estimates[index, :-1].copy(),
+            reward_rate=float(estimates[index, -1]) if batch.learns_rate else None,
+            value=float(values[index]),
+            error=float(misses[index]),
+            ridge=float(batch.runs["tuned"]["ridge"][index]),
+            ridge_reason=ridge_reason(batch, index, reason),
+            status=statuses[index],
+            steps=int(batch.runs["steps"][index]),
+            settings=settings_used(batch, index),
+        )
+        for index, seed in enumerate(seeds)
+    ]
 
 
 def in_threads(jobs: Iterable[Callable[[Report], T]], threads: int, report: Report) -> Generator[T, None, None]:

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from untriad._base.errors import InputError
+from untriad._base.errors import InputError, located
 from untriad._base.status import Status
 from untriad.algorithms import ALGORITHMS, Algorithm
 from untriad.algorithms.named import TARGET_OPTIONS
 from untriad.engine.cpu.binding import rule_fingerprint
-from untriad.experiments.simulation.experiment import Experiment
+from untriad.experiments.simulation.preparation import Experiment
 from untriad.experiments.simulation.runner import Report
-from untriad.experiments.sweeps.grids import flat, spelled
-from untriad.experiments.sweeps.spec import Spec, within
+from untriad.experiments.sweeps.grids import Spec, flat, spelled
 
 STATUSES = (Status.CONVERGED, Status.UNSETTLED, Status.DIVERGED)  # as finished chunks number them
 MAX_POINTS = 100_000  # of one curve
@@ -72,7 +71,7 @@ class Plan:
             alike.setdefault((problem, steps, seeds, type(algorithm), _shape(algorithm)), []).append(algorithm)
         refusals: dict[str, InputError] = {}
         for (problem, steps, seeds, *_), algorithms in alike.items():
-            with within(f"{algorithms[0].name} on {problem}"):
+            with located(f"{algorithms[0].name} on {problem}"):
                 experiment = Experiment(spec.problems[problem], algorithms[0])
             if type(algorithms[0]) not in ALGORITHMS.values():
                 experiment.compile()  # a user's rule may hold a mistake too

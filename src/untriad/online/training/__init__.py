@@ -1,6 +1,1 @@
 """Learning while acting in a Gymnasium environment."""
-
-from untriad.online.training.trained import Curve, TrainedModel
-from untriad.online.training.training import train
-
-__all__ = ["Curve", "TrainedModel", "train"]

@@ -17,9 +17,8 @@ from untriad.features import MAPS, Custom, FeatureMap, Schema, Tabular, Tiles
 from untriad.features.actions import ActionLayout, expected
 from untriad.features.choosing import features_for_environment
 from untriad.model import Model
-from untriad.online.learner import Learner
-from untriad.online.learner.learner import MAX_FEATURES
-from untriad.online.learner.saving import Arrays, saved
+from untriad.online.learner import MAX_FEATURES, Learner
+from untriad.online.saving import Arrays, saved
 from untriad.online.training.spaces import Mask
 from untriad.policies.exploration import Explorer
 from untriad.policies.policy import Weights

@@ -1,22 +1,30 @@
-"""A run in stretches. All that it does depends on the seed and the steps taken, so a saved one continues alike."""
+"""A run in stretches, and the test of its policy.
+
+All that a run does depends on the seed and the steps taken, so a saved one continues alike.
+"""
 
 import itertools
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad.features import Tabular
+from untriad.model import Model
 from untriad.model.storage import Arrays
-from untriad.online.learner.saving import saved as checked_saved
-from untriad.online.training.actors import Watching, drawing, greedy_choice, returns, reward_rates
+from untriad.online.saving import saved as checked_saved
 from untriad.online.training.agent import Agent, Plan
 from untriad.online.training.checkpoints import START_OVER
 from untriad.online.training.recorder import Recorder
+from untriad.online.training.spaces import Mask
 from untriad.online.training.stepping import Actor, Step, Stepper
 from untriad.online.training.trained import Curve, TrainedModel
+from untriad.policies.exploration import pick
+from untriad.policies.policy import Weights, remembering
 from untriad.policies.reader import read_policy
 
 _WARM_UP = 1000
@@ -25,6 +33,10 @@ _OVERTIME = 10_000  # the most that a stretch waits for its episode's end
 _UNLIMITED, _LONGEST_JUDGED = 1000, 100_000  # the least and the most steps of a test episode without a time limit
 _MASKS_KEPT = 2**20
 _RESETS, _ACTIONS, _JUDGING = range(3)
+_EPISODES = 100
+_RATES, _RATE_STEPS = 10, 10_000  # for a reward rate: long, so that the start hardly counts
+
+Act = Callable[[Floats, Mask], int]
 
 
 class Run:
@@ -168,3 +180,58 @@ class Run:
 
     def _seed(self, purpose: int, count: int) -> int:
         return int(np.random.SeedSequence(self.plan.seed, spawn_key=(purpose, count)).generate_state(1)[0] >> 1)
+
+
+class Watching:
+    """An actor that learns nothing."""
+
+    def __init__(self, act: Act) -> None:
+        self.act = act
+
+    def see(self, state: Floats) -> Any:
+        return state
+
+    def learn(self, *transition: Any) -> None:
+        pass
+
+
+def greedy_choice(model: Model) -> Act:
+    """As `model.predict` chooses."""
+    largest = np.abs(model.weights).max()  # those of a diverged run would overflow; their scale changes no choice
+    model = model if largest < 1e100 else replace(model, weights=model.weights / largest)
+    return remembering(model.choose, model.schema)
+
+
+def drawing(chances: Weights, seed: int) -> Act:
+    random = np.random.default_rng(seed).random
+    return lambda state, mask: pick(chances(state, mask), random())
+
+
+def returns(stepper: Stepper, actor: Actor, seeds: Iterator[int], cap: int) -> tuple[list[float], int]:
+    """Also how many of the episodes were stopped at `cap`.
+
+    Each environment of a vector gives its first episode only, as the first to end would be the short ones.
+    """
+    totals: list[float] = []
+    capped = 0
+    while len(totals) < _EPISODES:
+        stepper.start(next(seeds))
+        firsts = [each for each in stepper.running if each][: _EPISODES - len(totals)]
+        waiting = firsts
+        while waiting and waiting[0].length < cap:
+            stepper.run(actor, 1, cap - waiting[0].length)
+            waiting = [each for each in waiting if not any(each is done for done in stepper.ended)]
+            stepper.ended.clear()
+        totals += [each.total for each in firsts]
+        capped += len(waiting)
+    return totals, capped
+
+
+def reward_rates(stepper: Stepper, actor: Actor, seeds: Iterator[int]) -> list[float]:
+    rates: list[float] = []
+    while len(rates) < _RATES:
+        stepper.start(next(seeds))
+        before = stepper.steps
+        rates.append(stepper.run(actor, _RATE_STEPS, _RATE_STEPS) / (stepper.steps - before))
+        stepper.ended.clear()
+    return rates

@@ -8,6 +8,7 @@ from typing import Any
 from untriad._base.errors import InputError, number, whole
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm, make_algorithm
+from untriad.algorithms.named import default_algorithm
 from untriad.algorithms.schedules import AUTO
 from untriad.environments import as_environment, name_of, opened, problem_of, time_limit
 from untriad.online.training.agent import Plan
@@ -107,10 +108,6 @@ def check_files(**paths: File) -> None:
                 raise InputError(f"Cannot write {path}: it is a folder. Give {role} the name of a file.")
             if (other := roles.setdefault(Path(path).resolve(), role)) != role:
                 raise InputError(f"{path} is given as both {other} and {role}. Give each a file of its own.")
-
-
-def default_algorithm(average_reward: bool, control: bool = True) -> str:
-    return "differential-" * bool(average_reward) + ("q-learning" if control else "q-evaluation")
 
 
 def _algorithm(given: Algorithm | str | None, discount: Any, average_reward: bool, policy: Any) -> Algorithm:

@@ -40,7 +40,7 @@ def row(case, first, second, count=None, unit=""):
     print(f"| {case} | {first * 1e3:,.0f} | {second * 1e3:,.1f} | {each} |", flush=True)
 
 
-def door(case, job, count=None, unit="step"):
+def measured(case, job, count=None, unit="step"):
     times = []
     for _ in range(2):
         start = time.process_time()
@@ -67,8 +67,8 @@ def learner():
             partial(feed, algorithm, size),
         )
         for layout, change in (("float64", np.asarray), ("float32", np.float32), ("by columns", np.asfortranarray)):
-            door(f"{case}, {layout}", partial(run, [(change(x), rewards, change(next_x))]), count)
-        door(f"{case}, one row", partial(run, list(zip(x[:3000], rewards, next_x, strict=False))), 3000)
+            measured(f"{case}, {layout}", partial(run, [(change(x), rewards, change(next_x))]), count)
+        measured(f"{case}, one row", partial(run, list(zip(x[:3000], rewards, next_x, strict=False))), 3000)
     size, active = 100_003, 13
     for actions, count in ((1, 100_000), (2, 50_000), (50, 3000)):
         x, next_x = (
@@ -77,27 +77,27 @@ def learner():
         )
         rewards, run = rng.normal(size=count), partial(feed, "q-learning" if actions > 1 else "q-evaluation", size)
         case = f"`Learner`, {active} of {size:,} features" + f", {actions} actions" * (actions > 1)
-        door(case, partial(run, [(x, rewards, next_x)]), count)
+        measured(case, partial(run, [(x, rewards, next_x)]), count)
         rows = [(x[i : i + 1], rewards[i], next_x[i * actions : (i + 1) * actions]) for i in range(2000)]
-        door(f"{case}, one row", partial(run, rows), len(rows))
+        measured(f"{case}, one row", partial(run, rows), len(rows))
 
 
 def problems():
-    door("`load_problem`, access-control", partial(ut.load_problem, "access-control"))
-    door("`check_algorithm`", partial(ut.check_algorithm, ut.TD))
+    measured("`load_problem`, access-control", partial(ut.load_problem, "access-control"))
+    measured("`check_algorithm`", partial(ut.check_algorithm, ut.TD))
     fixed, steps = ut.QLearning(step_size=0.001, ridge=0.01, target=ut.Polyak(0.001)), 100_000
     for states, actions, size in ((11, 2, 7), (31, 50, 37), (301, 2, 257), (1009, 3, None)):
         shape = f"{states:,} states, {actions} actions, {size or 'tabular'} features"
         make = partial(ut.random_problem, states, actions, size, seed=1, successors=5)
-        problem = door(f"`random_problem`, {shape}", make)
-        door(f"`simulate`, {shape}", partial(ut.simulate, problem, fixed, steps=steps), steps)
+        problem = measured(f"`random_problem`, {shape}", make)
+        measured(f"`simulate`, {shape}", partial(ut.simulate, problem, fixed, steps=steps), steps)
         for name in ("td", "q-learning", "gradient-q-learning")[: 3 if states < 100 else 2]:
-            door(f"`simulate`, {shape}: choosing for {name}", partial(ut.simulate, problem, name, steps=1))
-        door(f"`analyze`, {shape}", partial(ut.analyze, problem, "q-evaluation"))
-        door(f"`expected_path`, {shape}", partial(ut.expected_path, problem, fixed, steps=1000), 1000)
+            measured(f"`simulate`, {shape}: choosing for {name}", partial(ut.simulate, problem, name, steps=1))
+        measured(f"`analyze`, {shape}", partial(ut.analyze, problem, "q-evaluation"))
+        measured(f"`expected_path`, {shape}", partial(ut.expected_path, problem, fixed, steps=1000), 1000)
         if states < 100:
-            door(f"`target_flow`, {shape}", partial(ut.target_flow, problem, fixed))
-        door(f"`write_log`, {shape}", partial(ut.write_log, problem, "log.parquet", steps=steps), steps, "row")
+            measured(f"`target_flow`, {shape}", partial(ut.target_flow, problem, fixed))
+        measured(f"`write_log`, {shape}", partial(ut.write_log, problem, "log.parquet", steps=steps), steps, "row")
 
 
 def write_walk(path, rows, columns, actions):
@@ -117,25 +117,27 @@ def logs():
     shapes = (("small.csv", 1000, 3, 2), ("long.parquet", 300_000, 3, 2), ("wide.csv", 5000, 101, 2))
     for path, rows, columns, actions in (*shapes, ("actions.parquet", 20_000, 3, 50)):
         states, shape = write_walk(path, rows, columns, actions), f"{rows:,} rows, {columns} columns, {actions} actions"
-        log = door(f"`read_log`, {shape}", partial(ut.read_log, path), rows, "row")
-        door(f"`evaluate`, {shape}", partial(ut.evaluate, log, "uniform", discount=0.9), rows, "row")
-        model = door(f"`learn`, {shape}", partial(ut.learn, log, discount=0.9), rows, "row")
-        door(f"`Model.predict`, {shape}", partial(model.predict, np.asfortranarray(states)), rows, "row")
-        door("`Model.predict`, the same, one row", lambda m=model, s=states: [*map(m.predict, s[:1000])], 1000, "row")
-    door("`Model.save`", partial(model.save, "model.npz"))
-    door("`load_model`", partial(ut.load_model, "model.npz"))
+        log = measured(f"`read_log`, {shape}", partial(ut.read_log, path), rows, "row")
+        measured(f"`evaluate`, {shape}", partial(ut.evaluate, log, "uniform", discount=0.9), rows, "row")
+        model = measured(f"`learn`, {shape}", partial(ut.learn, log, discount=0.9), rows, "row")
+        measured(f"`Model.predict`, {shape}", partial(model.predict, np.asfortranarray(states)), rows, "row")
+        measured(
+            "`Model.predict`, the same, one row", lambda m=model, s=states: [*map(m.predict, s[:1000])], 1000, "row"
+        )
+    measured("`Model.save`", partial(model.save, "model.npz"))
+    measured("`load_model`", partial(ut.load_model, "model.npz"))
 
 
 def training(steps=20_000):
-    many = door("`as_environment`", partial(ut.as_environment, ut.random_problem(31, 50, seed=1)))
+    many = measured("`as_environment`", partial(ut.as_environment, ut.random_problem(31, 50, seed=1)))
     for case, env in (("CartPole-v1", "CartPole-v1"), ("31 states, 50 actions", many)):
-        door(f"`train`, {case}, with its 100 episodes", partial(ut.train, env, steps=steps), steps)
+        measured(f"`train`, {case}, with its 100 episodes", partial(ut.train, env, steps=steps), steps)
 
 
 def figures():
     Path("sweep.toml").write_text(SWEEP)
-    door("`sweep`, 14 runs", lambda: ut.sweep("sweep.toml", tempfile.mkdtemp(dir=".")))
-    door("`reproduce`, kolter", partial(ut.reproduce, "kolter"))
+    measured("`sweep`, 14 runs", lambda: ut.sweep("sweep.toml", tempfile.mkdtemp(dir=".")))
+    measured("`reproduce`, kolter", partial(ut.reproduce, "kolter"))
 
 
 def watched(command):
@@ -168,7 +170,7 @@ def commands():
 GROUPS = {group.__name__: group for group in (commands, learner, problems, logs, training, figures)}
 
 if __name__ == "__main__":
-    print("| door | first run, ms | second run, ms | second run |\n|---|---|---|---|")
+    print("| call | first run, ms | second run, ms | second run |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         for name in sys.argv[1:] or GROUPS:
             GROUPS[name]()

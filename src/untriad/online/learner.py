@@ -20,9 +20,8 @@ from untriad.engine.control.tuning import Scales, configure
 from untriad.engine.sources.stream import empty_stream
 from untriad.engine.state import TARGET
 from untriad.engine.stores import dense, sparse
-from untriad.online.learner import saving
-from untriad.online.learner.slot import Slot, target_values
-from untriad.online.learner.transitions import Transitions, feature_rows
+from untriad.online import saving
+from untriad.online.updates import Slot, Transitions, feature_rows, target_values
 
 MAX_FEATURES = 2**27
 BYTES_PER_WEIGHT = 150  # w, θ, u and the sums for averaging, with the copies that a change of store or an answer takes
@@ -106,7 +105,8 @@ class Learner:
         rho: importance ratios, for algorithms that learn state values.
         """
         self._target_scales, arguments = None, (x, rewards, next_x, terminated, truncated, rho)
-        if mask is None and not (self._uneven and np.any(terminated)) and self._update_in_slot(arguments):
+        if mask is None and self._update_in_slot(arguments):
+            self._terminated |= self._uneven and bool(terminated)
             return
         given = Transitions(self.algorithm, self._scratch, arguments, mask)
         batch, first = self._batch, self.steps

@@ -1,7 +1,7 @@
 import pytest
 
 import untriad as ut
-from untriad.experiments.sweeps.spec import read_spec
+from untriad.experiments.sweeps.grids import read_spec
 
 BASE = {"problem": "baird-prediction", "steps": 100, "algorithm": "td"}
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import untriad as ut
 from untriad.algorithms import PAPER
-from untriad.online.learner import learner as module
+from untriad.online import learner as module
 
 every_form = pytest.mark.parametrize("form", [dict, as_sparse])
 GIVEN = {"step_size": 0.1, "ridge": 0.01, "target": ut.Periodic(7)}
