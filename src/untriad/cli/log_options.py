@@ -35,6 +35,7 @@ class LogOptions:
     truncated: Annotated[str | None, _column("True where an episode was cut off.")] = None
     mask: Annotated[str | None, _column("A 1 or 0 for each action: whether it was allowed.", "COLUMNS")] = None
     next_mask: Annotated[str | None, _column("The same for the next state.", "COLUMNS")] = None
+    propensity: Annotated[str | None, _column("The probability with which the logged action was taken.")] = None
     time_limit: Annotated[int | None, count_option("Episodes of N steps were cut off; shorter ones ended.")] = None
     one_step: Annotated[bool, typer.Option("--one-step", help="Each row is a whole episode, as in a bandit log.")] = (
         False

@@ -105,6 +105,8 @@ def _link_block(
         terminated = terminated | stuck
         arrays["next_mask"] = (allowed != 0) | stuck[:, None]
         arrays["masked"] = ~np.isnan(allowed).any(axis=1)
+    if "propensity" in block:
+        arrays["propensities"] = np.minimum(block["propensity"][:, 0], 1.0)
     guided = ~never
     if "policy" in block:
         guided = linked & ~np.isnan(_after(block["policy"])).any(axis=1)

@@ -35,6 +35,7 @@ class Chunk(NamedTuple):
     next_mask: Flags | None = None
     policy: Floats | None = None  # n×A
     next_policy: Floats | None = None
+    propensities: Floats | None = None  # of the logged action, in (0, 1]
 
 
 def block_rows(width: int) -> int:

@@ -31,6 +31,7 @@ def read_log(
     truncated: Any = None,
     mask: Any = None,
     next_mask: Any = None,
+    propensity: Any = None,
     policy_column: Any = None,
     time_limit: int | None = None,
     one_step: bool = False,
@@ -39,8 +40,8 @@ def read_log(
 
     The keywords name columns whose names are not the usual ones; `state` and `next_state` take several, or a prefix.
     Without a source they are the arrays themselves. `policy_column` holds the actions or probabilities of a policy to
-    evaluate. Episodes of `time_limit` steps were cut off, and shorter ones ended. With `one_step`, each row is a
-    whole episode.
+    evaluate, and `propensity` the probability with which the logged action was taken. Episodes of `time_limit` steps
+    were cut off, and shorter ones ended. With `one_step`, each row is a whole episode.
 
     >>> read_log(state=["a", "b"], action=[0, 1], reward=[0, 1], terminated=[False, True]).n_episodes
     1
@@ -60,7 +61,7 @@ def read_log(
         source, named = named, {role: role for role in named}
     with open_table(minari_columns(source) or source, "the log") as table:
         roles = find_roles(table, named, one_step)
-        rows = Rows(table, roles)
+        rows = Rows(table, roles, named)
         linked, marks, counts = link(rows, one_step)
     warnings = [] if one_step else settle_ends(rows, linked, marks, time_limit)
     kept = marks.terminated | (marks.known & marks.guided)
@@ -155,6 +156,7 @@ def _summary(
             "truncated",
             "mask",
             "next_mask",
+            "propensity",
             "policy_column",
         )
         if (fields := roles.get(role))
@@ -175,7 +177,7 @@ def _summary(
         lines.append(f"Left out: {counted(counts['dropped'], 'row')} with no {lacking}, where an episode was cut off.")
     if counts["stuck"]:
         lines.append(f"Terminal, as the next state allows no action: {counted(counts['stuck'], 'row')}.")
-    return tuple(lines)
+    return (*lines, *rows.notes)
 
 
 def _oddities(counts: Counter[str]) -> list[str]:

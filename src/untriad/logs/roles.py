@@ -13,6 +13,12 @@ Names = str | Sequence[str] | None
 _STATES = "state states observation observations obs s state_features state_feature"
 _MASKS = "mask masks action_mask action_masks possible_actions_mask legal_actions_mask available_actions"
 _INVERTED = "not_terminal not_terminated not_done nonterminal non_terminal"
+_PROPENSITIES = (
+    "propensity propensity_score propensities propensity_scores pscore action_prob action_probability action_probs "
+    "action_probabilities behavior_probability behaviour_probability behavior_prob behaviour_prob logging_probability "
+    "logging_prob logged_probability prob probability action_logp action_log_prob logp log_prob log_probs "
+    "log_probability action_log_probs"
+)
 
 
 def _following(names: str) -> str:
@@ -27,6 +33,7 @@ USUAL = {
     "time": "sequence_number transition_number step steps timestep step_id step_index t time timestamp",
     "terminated": f"terminated terminations terminal terminals is_terminal done dones is_done {_INVERTED}",
     "truncated": "truncated truncations truncation timeout timeouts is_truncated",
+    "propensity": _PROPENSITIES,
     "next_mask": f"{_following(_MASKS)} possible_next_actions_mask",
     "mask": _MASKS,
     "next_state": f"{_following(_STATES)} sp s' state'",
@@ -51,6 +58,11 @@ def inverted(field: Field) -> bool:
     return _plain(field.name) in map(_plain, _INVERTED.split()) or field.name.lower().startswith(("not_", "not "))
 
 
+def logarithmic(field: Field) -> bool:
+    """Whether the name is that of a log-probability."""
+    return "logp" in _plain(field.name)
+
+
 def find_roles(table: Table, named: Mapping[str, Names], one_step: bool) -> dict[str, list[Field]]:
     """The fields of each role that has any: those that were named, and then those with usual names."""
     roles = {role: _named(table, role, names) for role, names in named.items() if names is not None}
@@ -61,7 +73,8 @@ def find_roles(table: Table, named: Mapping[str, Names], one_step: bool) -> dict
     for role, names in USUAL.items():
         if role in roles or (one_step and role in _SEQUENTIAL):
             continue
-        taken = {field for other, fields in roles.items() if other != "policy_column" for field in fields}
+        shared = "" if role == "propensity" else "policy_column"  # which may be the logged action itself
+        taken = {field for other, fields in roles.items() if other != shared for field in fields}
         free = [field for field in table.fields if field not in taken]
         fields = _partners(roles["state"], free) if role == "next_state" and "state" in roles else []
         fields = fields or _usual(table, role, names.split(), free)
@@ -136,6 +149,8 @@ def _named(table: Table, role: str, names: Names) -> list[Field]:
         found = found or [field for field in table.fields if field.name.lower() == name.lower()]
         if not found and several and (prefix := name.removesuffix("*").lower()):
             found = _in_order([field for field in table.fields if field.name.lower().startswith(prefix)])
+            if role == "state":
+                found = [field for field in found if _plain(field.name) not in map(_plain, _PROPENSITIES.split())]
         if not found:
             nearest = difflib.get_close_matches(name, [field.name for field in table.fields], n=1)
             hint = f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,7 +1,7 @@
 """The rows of a log's table, checked, put in order and read as blocks of numbers."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import duckdb
@@ -13,7 +13,7 @@ from untriad.logs.cells import Cells, absent, flag, long_ids, survey
 from untriad.logs.log import block_rows
 from untriad.logs.ordering import put_in_order
 from untriad.logs.presuming import FLAGS, presume
-from untriad.logs.roles import inverted, option
+from untriad.logs.roles import inverted, logarithmic, option
 from untriad.logs.tables import MAX_COLUMNS, Field, Table
 
 MAX_ACTIONS = 4096
@@ -24,8 +24,11 @@ _ROUNDING = 0.011  # as in 0.33, 0.33, 0.33
 class Rows:
     """The table `steps`, with a column role_i for the ith field of each role."""
 
-    def __init__(self, table: Table, roles: dict[str, list[Field]]) -> None:
+    def __init__(self, table: Table, roles: dict[str, list[Field]], named: Collection[str]) -> None:
         self.table = table
+        self.notes: list[str] = []
+        if "propensity" in roles and "propensity" not in named and roles["propensity"][0].type.endswith("]"):
+            self.notes.append(f"Not used as propensities: {roles.pop('propensity')[0].name!r} holds lists.")
         fields = {role: [part for field in given for part in table.spread(field)] for role, given in roles.items()}
         self._check_widths(roles, fields)
         presumed = presume(table, fields)
@@ -39,6 +42,14 @@ class Rows:
         if not acted:
             raise InputError(f"{table.name} is empty: no row has an action and a reward.")
         self._check_cells()
+        if "propensity" in roles:
+            try:
+                self._check_propensities()
+            except InputError as error:
+                if "propensity" in named:
+                    raise
+                self.notes.append(f"Not used as propensities: {str(error).removeprefix(f'{table.name}, ')}")
+                del roles["propensity"], self.cells["propensity"], self._readings["propensity_0"]
         columns = [self._column(i, kind) for i, kind in enumerate(kinds)]
         self.schema = Schema(tuple(columns) or (Column("state", (0,)),))
         self.actions = self._find_actions(action_kind)
@@ -74,7 +85,7 @@ class Rows:
 
     def _check_widths(self, roles: dict[str, list[Field]], fields: dict[str, list[Field]]) -> None:
         name = self.table.name
-        for role in ("action", "reward", "episode", "time", "terminated", "truncated"):
+        for role in ("action", "reward", "episode", "time", "terminated", "truncated", "propensity"):
             if len(fields.get(role, ())) > 1:
                 raise InputError(f"{name}: the {role} must be one value, but {roles[role][0].name!r} holds several.")
         for role in ("state", "mask"):
@@ -141,6 +152,11 @@ class Rows:
             self._readings[f"policy_column_{i}"] = cells.text if len(policy) == 1 and kind == "text" else cells.number
         if len(policy) == 1 and kind != "text":
             self._refuse_words(policy[0], wanted="an action of the log")
+        for cells in self.cells.get("propensity", ()):
+            value = cells.number
+            self._readings["propensity_0"] = (
+                f"exp(least({value}, 1)) + 0 * {value}" if logarithmic(cells.field) else value
+            )
         for cells in self.cells.get("episode", ()):
             self._readings["episode_0"] = cells.integer if cells.numeric and cells.whole else cells.text
         for cells in self.cells.get("time", ()):
@@ -178,6 +194,13 @@ class Rows:
         if failed := [(place, i) for i, place in enumerate(places) if place is not None]:
             place, i = min(failed)
             raise self.table.error(place, *checks[i][1:])
+
+    def _check_propensities(self) -> None:
+        field = self.cells["propensity"][0].field
+        valid = "propensity_0 > 0 AND propensity_0 <= 1 + 1e-6"  # single precision may round up
+        if row := self.table.one(f"SELECT min(place) FROM steps WHERE NOT idle AND ({valid}) IS NOT true")[0]:
+            wanted = "a log-probability, of at most 0" if logarithmic(field) else "a probability above 0 and at most 1"
+            self.table.refuse(field, f"place = {row}", f"{{}} is not {wanted}.")
 
     def _distinct(self, names: list[str], limit: int, where: str = "true") -> np.ndarray:
         """Up to `limit` + 1 values, sorted."""
