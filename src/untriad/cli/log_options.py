@@ -17,8 +17,10 @@ def _column(description: str, metavar: str = "COLUMN") -> Any:
 
 
 LogPath = Annotated[
-    str, typer.Argument(metavar="LOG", help="A CSV, TSV, Parquet or JSON lines file, or a folder of them.")
+    str, typer.Argument(metavar="LOG", help="A CSV, Parquet, JSON lines, .xlsx or .npz file, or a folder of parts.")
 ]
+
+Decimal = Annotated[str | None, _column("The decimal mark, where 1.234 or 1,234 could mean two things.", ".|,")]
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class LogOptions:
     one_step: Annotated[bool, typer.Option("--one-step", help="Each row is a whole episode, as in a bandit log.")] = (
         False
     )
+    decimal: Decimal = None
+    date_order: Annotated[str | None, _column("How to read dates such as 01/02/2024.", "dmy|mdy|ymd")] = None
 
     def read(self, path: str, policy_column: str | None = None) -> "Log":
         return untriad.read_log(path, policy_column=policy_column, **vars(self))

@@ -37,7 +37,7 @@ def predict(
     Example:
       untriad predict policy.npz states.csv > actions.csv
     """
-    from untriad.logs.cells import read_columns
+    from untriad.logs import read_columns
 
     loaded = untriad.load_model(model)
     worded = [c.name for c in loaded.schema.columns if any(isinstance(label, str) for label in c.labels or ())]

@@ -1,6 +1,6 @@
 """Logs of decisions, checked once at the door."""
 
-from untriad.logs.cells import read_columns
+from untriad.logs.columns import read_columns
 from untriad.logs.log import Chunk, Log
 from untriad.logs.reading import read_log
 

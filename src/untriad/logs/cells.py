@@ -1,14 +1,23 @@
 """What the cells of a column hold, judged from all its rows, and the SQL that reads them as that."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
+from untriad.features import numerals
+from untriad.logs.database import literal
+from untriad.logs.tables import Field, Table
 
-from untriad.logs.tables import Field, Table, open_table
+_MOST_SHAPES = 10_000
+_NUMERAL = literal("|".join(numerals.PATTERNS.values()))
+# As Excel writes them in other languages. DuckDB knows the English ones.
+_TRUE, _FALSE = "('wahr', 'vrai', 'verdadero', 'vero', 'waar')", "('falsch', 'faux', 'falso', 'onwaar')"
 
-_NUMERIC = ("INT", "FLOAT", "DOUBLE", "DECIMAL", "BOOLEAN")
-_ABSENT = "('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', '<na>')"
+
+def _one_of(words: frozenset[str]) -> str:
+    return f"({', '.join(map(literal, sorted(words)))})"
+
+
+NULLS, GAPS = _one_of(numerals.NULLS), _one_of(numerals.GAPS)
 
 
 class Cells(NamedTuple):
@@ -16,16 +25,19 @@ class Cells(NamedTuple):
 
     field: Field
     number: str
-    numbers: int  # cells that hold a number
-    words: int  # cells that hold something else, and no mark for a missing value
-    flags: int  # words that mean true or false
-    commas: int  # words that are numbers with a comma
-    whole: bool  # every number is whole
-    small: bool  # every number fits in 32 bits, which halves what a large log spills
-    full: bool  # every cell holds a number
-    # Where all this is presumed from the first rows:
+    numbers: int = 0  # cells that hold a number
+    words: int = 0  # cells that hold something else, and no mark for a missing value
+    flags: int = 0  # words that are "true" or "false"
+    numerals: int = 0  # words that are numbers as people write them, such as $1,200
+    codes: bool = False  # some number is spelt as a label is, such as 007
+    points: bool = False  # some number has a point
+    whole: bool = False  # every number is whole
+    small: bool = False  # every number fits in 32 bits, which halves what a large log spills
+    full: bool = False  # every cell holds a number
+    exact: str = ""  # reads whole numbers, where a cast of the cell does not
+    # Where all this is sniffed from the first rows:
     parsed: str = ""  # defines the name that `number` uses
-    proof: str = ""  # true in each row that bears the presumption out
+    proof: str = ""  # true in each row that bears it out
 
     @property
     def text(self) -> str:
@@ -34,30 +46,34 @@ class Cells(NamedTuple):
     @property
     def integer(self) -> str:
         """Exact, as a double is not for large ids."""
-        if self.proof and self.small:
-            return f"{self.number.removesuffix('::DOUBLE')}::INTEGER"
-        if self.commas:
-            return f"TRY_CAST({self.number} AS BIGINT)"
-        return cast(self.field, "INTEGER" if self.small else "BIGINT")
+        return self.exact or cast(self.field, "INTEGER" if self.small else "BIGINT")
 
     @property
     def numeric(self) -> bool:
         return self.numbers > 0 and not self.words
 
-
-def typed(field: Field) -> bool:
-    """Whether the source itself holds this field as numbers."""
-    return any(kind in field.type for kind in _NUMERIC) and not field.type.startswith(("ENUM", "INTERVAL"))
+    @property
+    def flag(self) -> str:
+        """The number in a cell, with true and false as 1 and 0."""
+        if not self.words:
+            return self.number
+        spelt = cast(self.field, "BOOLEAN")
+        if self.words > self.flags:
+            foreign = (
+                f"CASE WHEN lower({self.text}) IN {_TRUE} THEN true WHEN lower({self.text}) IN {_FALSE} THEN false END"
+            )
+            spelt = f"coalesce(TRY_CAST({self.text} AS BOOLEAN), {foreign})"
+        return f"coalesce({self.number}, {spelt}::DOUBLE)" if self.numbers else f"{spelt}::DOUBLE"
 
 
 def text(field: Field) -> str:
-    if typed(field):
+    if field.typed:
         return f"nullif({field.sql}::VARCHAR, 'nan')"
-    return f"nullif(trim({field.sql}::VARCHAR), '')"
+    return f"nullif(nfc_normalize(trim({field.sql}::VARCHAR)), '')"
 
 
 def cast(field: Field, kind: str = "DOUBLE") -> str:
-    return f"TRY_CAST({field.sql}{'' if typed(field) else '::VARCHAR'} AS {kind})"
+    return f"TRY_CAST({field.sql}{'' if field.typed else '::VARCHAR'} AS {kind})"
 
 
 def number(field: Field) -> str:
@@ -66,94 +82,64 @@ def number(field: Field) -> str:
 
 def absent(field: Field) -> str:
     """Whether a cell is empty, or holds a usual mark for a missing value."""
-    if typed(field):
+    if field.typed:
         return f"({number(field)} IS NULL)"
-    return f"CASE WHEN {number(field)} IS NULL THEN coalesce(lower({text(field)}) IN {_ABSENT}, true) ELSE false END"
-
-
-def flag(cells: Cells) -> str:
-    """The number in a cell, with true and false as 1 and 0."""
-    if not cells.words:
-        return cells.number
-    spelt = cast(cells.field, "BOOLEAN") if cells.words == cells.flags else f"TRY_CAST({cells.text} AS BOOLEAN)"
-    return f"coalesce({cells.number}, {spelt}::DOUBLE)" if cells.numbers else f"{spelt}::DOUBLE"
+    return f"CASE WHEN {number(field)} IS NULL THEN coalesce(lower({text(field)}) IN {GAPS}, true) ELSE false END"
 
 
 def survey(table: Table, fields: Sequence[Field]) -> list[Cells]:
-    """One scan for all of `fields`, and one more for each that has decimal commas."""
+    """One scan for all of `fields`."""
     if not fields:
         return []
-    inner, outer = [], []
+    inner, middle, outer = [], ["*"], []
     for i, field in enumerate(fields):
         whole = f"bool_and(isnan(n{i}) OR (n{i} = trunc(n{i}) AND abs(n{i}) < 9.2e18))::INT"
-        if typed(field):
+        if field.typed:
             inner.append(f"{cast(field)} AS n{i}")
-            texts = "0, 0, 0"
+            texts = "0, 0, 0, 0, 0"
         else:
             # A cast that fails is slow, so none is tried on a word, unless it could be "inf" or "nan".
             cell = f"{field.sql}::VARCHAR"
             tried = f"{cell} < 'A' OR ascii({cell}) IN (73, 78, 105, 110)"
             inner.append(f"CASE WHEN {tried} THEN {cast(field)} END AS n{i}, {cell} AS t{i}")
-            comma = rf"regexp_full_match(t{i}, '\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*')"
-            kind = (
-                f"CASE WHEN n{i} IS NOT NULL THEN 0 WHEN lower(t{i}) IN ('true', 'false') THEN 1 "
-                f"WHEN t{i} IS NULL OR lower(trim(t{i})) IN {_ABSENT} THEN 0 WHEN {comma} THEN 3 ELSE 2 END"
+            suspect = f"t{i} < '0' OR (t{i} >= '00' AND t{i} < '0:') OR contains(t{i}, '_')"
+            code = f"CASE WHEN {suspect} THEN regexp_full_match(trim(t{i}), {literal(numerals.CODE)})::INT ELSE 0 END"
+            middle.append(
+                f"CASE WHEN n{i} IS NOT NULL THEN -({code}) WHEN lower(t{i}) IN ('true', 'false') THEN 1 "
+                f"WHEN t{i} IS NULL OR lower(trim(t{i})) IN {GAPS} THEN 0 "
+                f"WHEN regexp_full_match(trim(t{i}), {_NUMERAL}) THEN 3 ELSE 2 END AS k{i}"
             )
-            texts = f"count_if({kind} = 1), count_if({kind} >= 2), count_if({kind} = 3)"
-        small = f"(max(abs(n{i})) < 2e9)::INT"
+            texts = f"count_if(k{i} > 0), count_if(k{i} = 1), count_if(k{i} = 3), count_if(k{i} < 0), "
+            texts += f"count_if(n{i} IS NOT NULL AND contains(t{i}, '.'))"
+        small = f"(max(abs(nullif(n{i}, 'nan'::DOUBLE))) < 2e9)::INT"
         outer.append(f"[count(n{i}), count_if(isnan(n{i})), coalesce({whole}, 1), {small}, {texts}]::BIGINT[]")
-    rows, *counts = table.one(f"SELECT count(*), {', '.join(outer)} FROM (SELECT {', '.join(inner)} FROM source)")
+    cells = f"SELECT {', '.join(middle)} FROM (SELECT {', '.join(inner)} FROM source)"
+    rows, *counts = table.one(f"SELECT count(*), {', '.join(outer)} FROM ({cells})")
     found = []
     for field, counted in zip(fields, counts, strict=True):
-        numbers, nans, whole_only, fits, flags, words, commas = (count or 0 for count in counted)
+        numbers, nans, whole_only, fits, words, flags, written, codes, points = (count or 0 for count in counted)
         reading, numbers = number(field) if nans else cast(field), numbers - nans
-        cells = Cells(
-            field, reading, numbers, flags + words, flags, commas, bool(whole_only), bool(fits), numbers == rows
-        )
-        found.append(_with_commas(table, cells) if commas and table.decimal_commas else cells)
+        facts = map(bool, (codes, points, whole_only, fits, numbers == rows))
+        found.append(Cells(field, reading, numbers, words, flags, written, *facts))  # type: ignore[arg-type]
     return found
 
 
-def _with_commas(table: Table, cells: Cells) -> Cells:
-    value = f"nullif(TRY_CAST(replace({cells.text}, ',', '.') AS DOUBLE), 'nan'::DOUBLE)"
-    grouped = rf"regexp_full_match({cells.text}, '[-+]?[1-9]\d{{0,2}},\d{{3}}')"
-    whole, points, thousands = table.one(
-        f"SELECT bool_and({value} = trunc({value})), bool_or(contains({cells.text}, '.')), count_if({grouped}) "
-        "FROM source"
-    )
-    if points or thousands == cells.commas:
-        complaint = "the comma in {} could mark decimals or thousands. Write numbers with a decimal point alone."
-        table.refuse(cells.field, f"contains({cells.text}, ',')", complaint)
-    numbers, words = cells.numbers + cells.commas, cells.words - cells.commas
-    return cells._replace(number=value, numbers=numbers, words=words, whole=whole)
+def examples(table: Table, fields: Sequence[Field]) -> list[str]:
+    """Cells that stand for all the ways in which these fields are written, whatever their digits."""
+    found: set[Any] = set()
+    for field in fields:
+        found.update(
+            *table.all(
+                "SELECT min(cell), max(cell), max(cell) FILTER (regexp_matches(cell, '[.,][0-9]{2}0')) "
+                f"FROM (SELECT {text(field)} AS cell FROM source) WHERE regexp_matches(cell, '[0-9]') "
+                f"GROUP BY translate(cell, '012345678', '999999999') ORDER BY count(*) DESC, 1 LIMIT {_MOST_SHAPES}"
+            )
+        )
+    return sorted(found - {None})
 
 
-def long_ids(table: Table, cells: Cells) -> bool:
-    """Whether a column that seems to hold fractions holds only digits, too many for an int64, as hashes do."""
-    if cells.whole or cells.field.type.startswith(("FLOAT", "DOUBLE")):
-        return False
-    return not table.one(rf"SELECT 1 FROM source WHERE NOT regexp_full_match({cells.text}, '-?\d+') LIMIT 1")
-
-
-def read_columns(source: Any, name: str = "the table", *, as_text: Collection[str] = ()) -> dict[str, np.ndarray]:
-    """A whole table in memory, with lists spread over name_0, name_1, …
-
-    A column has integers, or floats (NaN: missing), or else text (None: missing). Text in the columns `as_text`,
-    whatever the letter case of their names, stays text even if it is all digits.
-    """
-    kept = {column.strip().casefold() for column in as_text}
-    with open_table(source, name) as table:
-        found = survey(table, [part for field in table.fields for part in table.spread(field)])
-        for i, cells in enumerate(found):
-            if (cells.field.name.casefold() in kept and not typed(cells.field)) or long_ids(table, cells):
-                found[i] = cells._replace(numbers=0)
-        readings = [(c.integer if c.whole else c.number) if c.numeric else c.text for c in found]
-        filled = " OR ".join(f"v{i} IS NOT NULL" for i in range(len(found)))
-        selected = ", ".join(f"{sql} AS v{i}" for i, sql in enumerate(readings))
-        arrays = table.connection.execute(f"FROM (SELECT {selected} FROM source) WHERE {filled}").fetchnumpy()
-    columns = {}
-    for cells, array in zip(found, arrays.values(), strict=True):
-        values, missing = np.ma.getdata(array), np.ma.getmaskarray(array)
-        gap: Any = np.nan if cells.numeric else None
-        columns[cells.field.name] = np.where(missing, gap, values) if missing.any() else values
-    return columns
+def refuse_words(table: Table, cells: Cells, reading: str | None = None, wanted: str = "a number") -> None:
+    """Raise for the first cell that is no gap, and that `reading` cannot read."""
+    if cells.words:
+        condition = f"{reading or cells.number} IS NULL AND NOT {absent(cells.field)}"
+        table.refuse(cells.field, condition, f"{{}} is not {wanted}.")

@@ -1,151 +1,191 @@
 """Deciding whether each episode ended or was cut off, and saying so where the file cannot."""
 
-from collections.abc import Collection
-
 import numpy as np
 
-from untriad._base.arrays import Flags
-from untriad._base.distinct import distinct_rows
+from untriad._base.arrays import Flags, Indices
 from untriad._base.errors import InputError
 from untriad.logs.linking import Marks
-from untriad.logs.log import Store
+from untriad.logs.log import Store, counted, fingerprints
+from untriad.logs.roles import may_include_timeouts
 from untriad.logs.rows import Rows
 
 _FEW_STATES = 100_000
+_STRAYS = 0.05  # episodes that may pass a time limit for no known reason, for each one that stops at it
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def settle_ends(rows: Rows, store: Store, marks: Marks, time_limit: int | None) -> list[str]:
-    """Flag the last row of every episode in `marks` as terminated or truncated. Gives the warnings."""
+def settle_ends(rows: Rows, store: Store, marks: Marks, time_limit: int | None) -> None:
+    """Flag the last row of every episode in `marks` as terminated or truncated."""
     roles = rows.cells.keys()
     if time_limit and "episode" not in roles:
         _split(marks, time_limit, "next_state" in roles)
-    ends = np.flatnonzero(marks.last)
-    lengths = np.diff(ends, prepend=-1)
-    ended = marks.terminated[ends]
-    unflagged = ~ended & ~marks.truncated[ends]
-    warnings = []
-    scattered = "episode" not in roles and marks.gap.sum() > max(1, len(marks.gap) // 2)
-    if scattered:
-        warnings.append(
-            "Most rows do not follow on from the row before, so where episodes start is unknown, and every such row "
-            "counts as a start. Name the columns that order them with --episode and --time."
-        )
-    elif "episode" in roles and marks.gap.any():
-        warnings.append(
-            f"In {counted(marks.gap.sum(), 'row')} the next state is not the state of the episode's next row. Each row "
-            "is used as it stands, but rows may be missing or out of order; --time names the column that orders them."
-        )
-
+    _warn_of_gaps(rows, marks)
+    ends, lengths = marks.episodes()
+    ended, cut = marks.terminated[ends], marks.truncated[ends]
+    unflagged = ~ended & ~cut
+    lone = not cut.any() and "last" not in roles  # one flag may then stand for both kinds of end
     if time_limit:
         if lengths.max() > time_limit:
             raise InputError(
                 f"{rows.table.name} has an episode of {lengths.max():,} steps, past --time-limit {time_limit}."
             )
-        short = lengths < time_limit
         if "terminated" not in roles:
-            ended |= unflagged & short
-        elif "truncated" not in roles:  # one flag stands for both kinds of end
-            ended &= short
+            ended |= unflagged & (lengths < time_limit)
+        elif lone:
+            ended &= lengths < time_limit
     elif "terminated" in roles:
-        name = rows.cells["terminated"][0].field.name
-        piled = _at_limit(lengths) & ended
-        if "truncated" not in roles and piled.sum() > 1 and not name.lower().startswith("terminated"):
-            warnings.append(
-                f"{name!r} ends {counted(piled.sum(), 'episode')} at exactly {lengths.max():,} steps, the longest. "
-                f"They are taken as ended; if a time limit cut them off, give --time-limit {lengths.max()}."
-            )
+        _check_end_flag(rows, lengths, ended, unflagged, lone)
     elif unflagged.any():
         if "next_state" in roles:  # an empty next state says that nothing followed
             ended |= unflagged & ~marks.known[ends]
             unflagged &= ~ended
-        if "truncated" in roles and "episode" in roles:
+        if cut.any() and roles & {"episode", "first", "last"}:
             ended |= unflagged
         elif unflagged.any():
-            guessed = _guess(roles, store, marks, ends, lengths, scattered, warnings)
-            ended |= unflagged & guessed
+            marks.terminated[ends] = ended
+            guessed = _guess(rows, store, marks)
+            ends = np.flatnonzero(marks.last)
+            ended = marks.terminated[ends] | (guessed & ~marks.truncated[ends])
     marks.terminated[ends], marks.truncated[ends] = ended, ~ended
-    return warnings
+
+
+def _warn_of_gaps(rows: Rows, marks: Marks) -> None:
+    if marks.scattered(rows):
+        rows.warnings.append(
+            "Most rows do not follow on from the row before, so where episodes start is unknown, and every such row "
+            "counts as a start. Name the columns that order them with --episode and --time."
+        )
+    elif "episode" in rows.cells and marks.gap.any():
+        rows.warnings.append(
+            f"In {counted(marks.gap.sum(), 'row')} {rows.cells['next_state'][0].field.name!r} is not the state of the "
+            "episode's next row. Each row is used as it stands, but rows may be missing or out of order; --time names "
+            "the column that orders them."
+        )
+
+
+def _check_end_flag(rows: Rows, lengths: Indices, ended: Flags, unflagged: Flags, lone: bool) -> None:
+    field = rows.cells["terminated"][0].field
+    # Flagged cut-offs explain a task that never ends, if they come at a time limit.
+    if not ended.any() and (unflagged[:-1].any() or (len(lengths) > 2 and not _time_limit(lengths, False)) or lone):
+        rows.warnings.append(
+            f"{field.name!r} is never set, so no episode ends, and all count as cut off. If some did end, name the "
+            "column that says so with --terminated, or give --terminated none."
+        )
+    elif lone and may_include_timeouts(field) and (limit := _time_limit(lengths, False)):
+        if (piled := np.count_nonzero(ended & (lengths == limit))) > 1:
+            rows.warnings.append(
+                f"{field.name!r} ends {counted(piled, 'episode')} at exactly {limit:,} steps. "
+                f"They are taken as ended; if a time limit cut them off, give --time-limit {limit}."
+            )
 
 
 def _split(marks: Marks, time_limit: int, own_next_states: bool) -> None:
     """With no episode column, a new episode starts whenever one reaches the limit."""
-    ends = np.flatnonzero(marks.last)
-    starts = np.append(0, ends[:-1] + 1)
-    long = ends - starts >= time_limit
-    for start, end in zip(starts[long], ends[long], strict=True):
-        cuts = slice(start + time_limit - 1, end, time_limit)
+    ends, lengths = marks.episodes()
+    long = lengths > time_limit
+    for end, length in zip(ends[long], lengths[long], strict=True):
+        cuts = slice(end - length + time_limit, end, time_limit)
         marks.last[cuts] = True
         if not own_next_states:
             marks.known[cuts] = False
 
 
-def _at_limit(lengths: np.ndarray) -> Flags:
-    """The longest episodes, if there are more of them than the lengths just below lead one to expect."""
-    longest = lengths.max()
-    piled = lengths == longest
-    span = min(5, longest - 1)
-    nearby = np.count_nonzero(~piled & (lengths >= longest - span)) / max(span, 1)
-    return piled & (longest > 1 and piled.sum() > max(1, nearby + 2 * np.sqrt(nearby)))
+def _time_limit(lengths: Indices, joinable: bool) -> int | None:
+    """The commonest length that stands out from those just below it, and that few episodes pass.
+
+    Where only a change of state parts episodes, they are `joinable`: one may start by chance where the last stopped.
+    """
+    values, counts = np.unique(lengths, return_counts=True)
+    below = np.append(0, np.cumsum(counts))
+    span = np.minimum(5, values - 1)
+    nearby = (below[:-1] - below[np.searchsorted(values, values - span)]) / np.maximum(span, 1)
+    longer = len(lengths) - below[1:]
+    # Among many lengths one stands out by chance, so all but the greatest must stand out further.
+    piled = (values > 1) & (counts > np.maximum(1, nearby + np.where(longer, 4, 2) * np.sqrt(nearby + (longer > 0))))
+    for place in sorted(np.flatnonzero(piled & (longer <= counts)), key=lambda place: -counts[place]):
+        limit = int(values[place])
+        rest = lengths[lengths > limit] % limit
+        if np.count_nonzero((rest > 0) & (rest < values[0]) if joinable else rest >= 0) <= _STRAYS * counts[place]:
+            return limit
+    return None
 
 
-def _guess(
-    roles: Collection[str],
-    store: Store,
-    marks: Marks,
-    ends: np.ndarray,
-    lengths: np.ndarray,
-    scattered: bool,
-    warnings: list[str],
-) -> Flags:
-    """Which episodes ended, in a file without an end flag."""
+def _guess(rows: Rows, store: Store, marks: Marks) -> Flags:
+    """Which episodes ended, in a file without an end flag. Those that joined by chance are parted first."""
+    ends, lengths = marks.episodes()
     if len(ends) == 1:
-        warnings.append(
+        rows.warnings.append(
             "Nothing marks an episode's end, so the log is read as one unbroken stream. If it has episodes, give "
             "--episode, --terminated, --time-limit or --one-step."
         )
         return np.zeros(1, bool)
-    longest, piled = lengths.max(), _at_limit(lengths)
-    if longest == 1 and not scattered and not marks.known.any():
+    scattered = marks.scattered(rows)
+    if lengths.max() == 1 and not scattered and not marks.known.any():
         return np.ones(len(ends), bool)
-    final = _never_left(store, marks) if marks.known[ends].all() else None
+    joinable = "next_state" in rows.cells and not rows.flags.boundary.any()
+    limit = None if scattered else _time_limit(lengths, joinable)
+    if limit and joinable:
+        _split(marks, limit, own_next_states=True)
+        ends, lengths = marks.episodes()
+    piled = lengths >= (limit or np.inf)
+    final = _never_left(store, ends) if marks.known[ends].all() else None
+    unset = "truncated" in rows.cells and not marks.truncated.any()
+    opening = f"{rows.cells['truncated'][0].field.name!r} is never set, and no other" if unset else "No"
+    opening += " column says how episodes end."
     if final is not None and final.any() and (scattered or 2 * final[~piled].sum() >= np.count_nonzero(~piled)):
         ended = final
         reading = "stop in a state that is never left, which is taken as terminal, though it may be merely unvisited"
-    elif scattered:
-        ended, reading = np.zeros(len(ends), bool), "are taken as ended"
+    elif limit:
+        rest = "" if piled.all() else ", the rest as ended"
+        rows.warnings.append(
+            f"{opening} {counted(piled.sum(), 'episode')} of {len(ends):,} stop at exactly {limit:,} steps and are "
+            f"taken as cut off by a time limit{rest}. "
+            f"Confirm with --time-limit {limit}, or give --time-limit {limit + 1} if all really ended."
+        )
+        return ~piled
     else:
-        ended, reading = ~piled, "are taken as ended"
-        if piled.any():
-            rest = "" if piled.all() else ", the rest as ended"
-            warnings.append(
-                f"No column says how episodes end. {counted(piled.sum(), 'episode')} of {len(ends):,} stop at exactly "
-                f"{longest:,} steps and are taken as cut off by a time limit{rest}. "
-                f"Confirm with --time-limit {longest}, or give --time-limit {longest + 1} if all really ended."
-            )
-            return ended
+        ended, reading = np.full(len(ends), not scattered), "are taken as ended"
     rest = "" if ended.all() else "; the rest are taken as cut off"
-    warnings.append(
-        f"No column says how episodes end. {ended.sum():,} of {len(ends):,} {reading}{rest}. "
+    rows.warnings.append(
+        f"{opening} {ended.sum():,} of {len(ends):,} {reading}{rest}. "
         "Settle it with --terminated, --truncated or --time-limit."
     )
     return ended
 
 
-def _never_left(store: Store, marks: Marks) -> Flags | None:
+def _never_left(store: Store, ends: Indices) -> Flags | None:
     """For each episode, whether no row acts in its last state. None if states recur too little for that to tell."""
-    acted, finals, start = None, [], 0
-    for block in store.blocks(None, "states", "next_states"):
-        states = block["states"]
-        acted = distinct_rows(states if acted is None else np.concatenate((acted, states)))
+    acted = np.empty(0, np.uint64)
+    for block in store.blocks(None, "states"):
+        acted = np.union1d(acted, fingerprints(block["states"]))
         if len(acted) > min(_FEW_STATES, max(store.n_rows // 2, 10)):
             return None
-        finals.append(block["next_states"][marks.last[start : start + len(states)]])
-        start += len(states)
-    assert acted is not None
-    record = np.dtype((np.void, acted.shape[1] * acted.itemsize))
-    # Adding 0 turns −0 into 0, whose bytes differ.
-    return ~np.isin((np.concatenate(finals) + 0.0).view(record)[:, 0], (acted + 0.0).view(record)[:, 0])
+    return ~np.isin(fingerprints(store.pick("next_states", ends)), acted)
+
+
+def usable_rows(rows: Rows, marks: Marks) -> tuple[Flags, int]:
+    """The transitions to learn from, and how many that end an episode are left out to keep the rest fair.
+
+    A cut-off row with nothing after it must go. Had it ended its episode it would have stayed, so endings would seem
+    likelier than they are. At each step, the rows that end therefore lose the same share as those that go on.
+    """
+    kept = marks.terminated | (marks.known & marks.guided)
+    if kept.all() or not marks.terminated.any():
+        return kept, 0
+    ends, lengths = marks.episodes()
+    ended = marks.terminated[ends]
+    order = np.argsort(lengths[ended], kind="stable")
+    endings, steps = ends[ended][order], lengths[ended][order]
+    stopped = np.sort(lengths[~kept[ends]])
+    lost = np.searchsorted(stopped, steps, "right") - np.searchsorted(stopped, steps)
+    reached = len(lengths) - np.searchsorted(np.sort(lengths), steps)
+    going = reached - (np.searchsorted(steps, steps, "right") - np.searchsorted(steps, steps))
+    # Evenly spaced, which needs no seed and is closer to each share than chance would be.
+    dropped = np.diff(np.floor(np.cumsum(lost / np.maximum(going, 1)) + 1e-9), prepend=0) > 0
+    if dropped.all():
+        rows.warnings.append(
+            "Episodes end only at the step at which others are cut off, and those rows lack what follows them, so "
+            "endings seem likelier than they are. Log the state after the last row, as next_state or a row of its own."
+        )
+        return kept, 0
+    kept[endings[dropped]] = False
+    return kept, int(dropped.sum())

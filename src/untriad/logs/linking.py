@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from untriad._base.arrays import Flags
+from untriad._base.arrays import Flags, Indices
 from untriad._base.errors import InputError
 from untriad.logs.log import Store
 from untriad.logs.rows import Rows
@@ -21,22 +21,33 @@ class Marks:
     known: Flags  # it has a next state
     guided: Flags  # it has the policy at the next state, or needs none
     gap: Flags  # its next state is not the next row's state
+    source: Flags  # for each row of the table, whether it is a transition
+
+    def episodes(self) -> tuple[Indices, Indices]:
+        """The place of each episode's last row, and its length."""
+        ends = np.flatnonzero(self.last)
+        return ends, np.diff(ends, prepend=-1)
+
+    def scattered(self, rows: Rows) -> bool:
+        """Whether the rows are transitions in no order, so that nothing shows their episodes."""
+        return "episode" not in rows.cells and np.count_nonzero(self.gap) > max(1, len(self.gap) // 2)
 
 
 def link(rows: Rows, one_step: bool) -> tuple[Store, Marks, Counter[str]]:
     """The transitions, their marks, and counts of the oddities that were met."""
     store, parts, counts = Store(), [], Counter[str]()
     previous = None
+    blank = rows.has_blank_states()
     for block, overlaps in rows.blocks():
         size = len(block["place"]) - overlaps
-        arrays, marks, acts = _link_block(rows, block, one_step, size, counts)
+        arrays, marks, acts = _link_block(rows, block, one_step, blank, size, counts)
         if "next_mask" in block and "mask" not in block:
             allowed = arrays["next_mask"] | (marks["last"] | marks["gap"])[:, None]
             arrays["mask"] = np.vstack((np.ones_like(allowed[0]) if previous is None else previous, allowed[:-1]))
             previous = allowed[size - 1]
         kept = slice(size) if acts[:size].all() else np.flatnonzero(acts[:size])
         store.append({name: array[kept] for name, array in arrays.items()})
-        parts.append({name: array[kept] for name, array in marks.items()})
+        parts.append({name: array[kept] for name, array in marks.items()} | {"source": acts[:size]})
     if not store.n_rows:
         raise InputError(f"{rows.table.name} is empty: no row has an action that its mask allows.")
     return store, Marks(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}), counts
@@ -47,12 +58,12 @@ def _after(array: np.ndarray) -> np.ndarray:
 
 
 def _link_block(
-    rows: Rows, block: dict[str, np.ndarray], one_step: bool, size: int, counts: Counter[str]
+    rows: Rows, block: dict[str, np.ndarray], one_step: bool, blank: bool, size: int, counts: Counter[str]
 ) -> tuple[dict[str, np.ndarray], dict[str, Flags], Flags]:
     states, idle, cells = block["state"], block["idle"], rows.cells
     actions = np.nan_to_num(block["action"][:, 0]).astype(np.int64)
     never = np.zeros(len(states), bool)
-    terminated, truncated = (block[role][:, 0] == 1 if role in block else never for role in ("terminated", "truncated"))
+    terminated, truncated = block["terminated"], block["truncated"]
 
     def refuse(wrong: Flags, role: str, complaint: str) -> None:
         if wrong[:size].any():
@@ -72,13 +83,13 @@ def _link_block(
     if one_step:
         refuse(idle, "action", "the action and reward are missing.")
 
-    following = _after(states)
+    following, stateless = _after(states), _after(_empty(states))
     own, gap = never, never
     if "next_state" in block:
         given = block["next_state"]
-        missing = np.isnan(given)
-        own = ~missing.any(axis=1)
-        refuse(acts & ~own & ~missing.all(axis=1) & ~terminated, "next_state", "part of the next state is missing.")
+        own = ~_empty(given)
+        if blank:  # then an empty next state may be a state too, if the episode goes on
+            own |= same & ~terminated & ~truncated & (stateless & _after(acts) | ("terminated" in cells))
         if "episode" not in cells:
             same &= own
         gap = same & own & _differ(rows, given, following)
@@ -88,10 +99,11 @@ def _link_block(
     closed = same & ~gap & ~_after(acts)
     terminated = terminated | (closed & _after(terminated | blocked) & ~truncated) | one_step
     truncated = truncated | (closed & _after(truncated))
-    linked = same & ~gap & (closed | ~(terminated | truncated))
+    linked = same & ~gap & np.where(closed, ~stateless, ~(terminated | truncated))
     known = own | linked
-    arrays = {"states": states, "actions": actions, "rewards": block["reward"][:, 0]}
-    arrays["next_states"] = following if known.all() else np.where(known[:, None], following, states)
+    following = following if known.all() else np.where(known[:, None], following, states)
+    arrays = {"actions": actions, "rewards": block["reward"][:, 0]}
+    arrays |= {"states": _label_gaps(rows, states), "next_states": _label_gaps(rows, following)}
 
     if "mask" in block or "next_mask" in block:
         allowed = np.full((len(states), len(rows.actions)), np.nan)
@@ -117,9 +129,23 @@ def _link_block(
     gap = gap & ~flagged
     last = ~same | ~_after(acts) | flagged | (gap & ("episode" not in cells))
     if "episode" in cells:
-        counts["reopened"] += int((acts & flagged & same & _after(acts))[:size].sum())
+        for role, flag in (("terminated", declared), ("truncated", block["truncated"] & ~declared)):
+            reopened = int((acts & flag & same & _after(acts))[:size].sum())
+            counts.update({"reopened": reopened, f"reopened {role}": reopened})
     marks = {"last": last, "terminated": terminated, "truncated": truncated & ~terminated}
     return arrays, marks | {"known": known, "guided": guided, "gap": gap}, acts
+
+
+def _empty(states: np.ndarray) -> Flags:
+    empty = np.isnan(states[:, 0])
+    return np.isnan(states).all(axis=1) if empty.any() else empty
+
+
+def _label_gaps(rows: Rows, states: np.ndarray) -> np.ndarray:
+    """In a category, a gap is the last label."""
+    for j, count in rows.schema.categories.items():
+        states[np.isnan(states[:, j]), j] = count - 1
+    return states
 
 
 def _differ(rows: Rows, one: np.ndarray, other: np.ndarray) -> Flags:
@@ -127,5 +153,7 @@ def _differ(rows: Rows, one: np.ndarray, other: np.ndarray) -> Flags:
     differ = np.zeros(len(one), bool)
     for i, (a, b) in enumerate(zip(one.T, other.T, strict=True)):  # a column at a time stays in the cache
         exact = rows.schema.columns[i].labels is not None or rows.cells["state"][i].whole
-        differ |= a != b if exact else abs(a - b) > 1e-6 * abs(b)
+        differ |= abs(a - b) > (0 if exact else 1e-6 * abs(b))
+        if not (rows.cells["state"][i].full and rows.cells["next_state"][i].full):
+            differ |= np.isnan(a) != np.isnan(b)
     return differ

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad._base.arrays import Flags, Floats
+from untriad._base.arrays import Flags, Floats, Indices
 from untriad._base.distinct import distinct_rows
 from untriad._base.errors import whole
 from untriad.features import Schema
@@ -36,6 +36,20 @@ class Chunk(NamedTuple):
     policy: Floats | None = None  # n×A
     next_policy: Floats | None = None
     propensities: Floats | None = None  # of the logged action, in (0, 1]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def fingerprints(rows: Floats) -> NDArray[np.uint64]:
+    """A number for each row, which equal rows share, and others all but never do."""
+    found = np.zeros(len(rows), np.uint64)
+    for column in rows.T:
+        found ^= np.where(np.isnan(column), np.nan, column + 0.0).view(np.uint64)  # −0 and NaN have several forms
+        for _ in range(2):  # whole numbers differ only in their high bits
+            found = (found ^ (found >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    return found
 
 
 def block_rows(width: int) -> int:
@@ -83,6 +97,16 @@ class Store:
                     file.readinto(array.reshape(-1).view(np.uint8))
             yield block
 
+    def pick(self, name: str, places: Indices) -> np.ndarray:
+        """The rows of one array at these rising places."""
+        parts, start = [], 0
+        for block in self.blocks(None, name):
+            stop = start + len(block[name])
+            parts.append(block[name][places[slice(*np.searchsorted(places, (start, stop)))] - start])
+            if (start := stop) > places.max(initial=-1):
+                break
+        return np.concatenate(parts)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Log:
@@ -95,6 +119,7 @@ class Log:
     summary: tuple[str, ...]  # how the file was understood
     warnings: tuple[str, ...]  # what it could not say, and the option that settles it
     _store: Store
+    step: str | None = None  # the last column of `schema`, if it is the step, added because episodes end at a fixed one
 
     @property
     def n_rows(self) -> int:
@@ -114,12 +139,7 @@ class Log:
     def sample(self, n: int, seed: int = 0) -> Floats:
         """The encoded states of `n` rows drawn without replacement, or of all rows if there are no more."""
         chosen = np.sort(np.random.default_rng(seed).choice(self.n_rows, min(n, self.n_rows), replace=False))
-        parts, start = [], 0
-        for block in self._store.blocks(None, "states"):
-            stop = start + len(block["states"])
-            parts.append(block["states"][chosen[slice(*np.searchsorted(chosen, (start, stop)))] - start])
-            start = stop
-        return np.concatenate(parts)
+        return self._store.pick("states", chosen)
 
     def distinct_states(self, limit: int) -> Floats | None:
         """Every state that is acted in or bootstrapped from, sorted; None if there are more than `limit`."""

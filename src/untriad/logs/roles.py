@@ -6,13 +6,17 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from untriad._base.errors import InputError
+from untriad.logs.sources.origin import MAX_COLUMNS
 from untriad.logs.tables import Field, Table
 
 Names = str | Sequence[str] | None
 
 _STATES = "state states observation observations obs s state_features state_feature"
 _MASKS = "mask masks action_mask action_masks possible_actions_mask legal_actions_mask available_actions"
-_INVERTED = "not_terminal not_terminated not_done nonterminal non_terminal"
+_DONE = "done dones is_done"
+_INVERTED = "not_terminal not_terminals not_terminated not_done not_dones nonterminal nonterminals"
+_TIMEOUTS = "timeout timeouts timed_out TimeLimit.truncated info.TimeLimit.truncated infos.TimeLimit.truncated"
+_LAST = "is_last episode_terminals episode_terminal"
 _PROPENSITIES = (
     "propensity propensity_score propensities propensity_scores pscore action_prob action_probability action_probs "
     "action_probabilities behavior_probability behaviour_probability behavior_prob behaviour_prob logging_probability "
@@ -30,9 +34,12 @@ USUAL = {
     "action": "action actions act a action_id",
     "reward": "reward rewards rew r",
     "episode": "episode episode_id episodes mdp_id trajectory trajectory_id traj_id traj eps_id ep episode_index",
-    "time": "sequence_number transition_number step steps timestep step_id step_index t time timestamp",
-    "terminated": f"terminated terminations terminal terminals is_terminal done dones is_done {_INVERTED}",
-    "truncated": "truncated truncations truncation timeout timeouts is_truncated",
+    "time": "sequence_number transition_number step steps timestep timesteps step_id step_index t time timestamp",
+    "terminated": "terminated terminateds terminations termination is_terminated terminal terminals is_terminal "
+    f"absorbing {_DONE} {_INVERTED}",
+    "truncated": f"truncated truncateds truncations truncation is_truncated {_TIMEOUTS}",
+    "first": "is_first episode_starts episode_start",
+    "last": _LAST,  # of an episode, however it stops
     "propensity": _PROPENSITIES,
     "next_mask": f"{_following(_MASKS)} possible_next_actions_mask",
     "mask": _MASKS,
@@ -41,7 +48,8 @@ USUAL = {
     "policy_column": "",
 }
 _SEVERAL = {"state", "next_state", "mask", "next_mask", "policy_column"}
-_SEQUENTIAL = {"episode", "time", "terminated", "truncated", "next_mask", "next_state"}
+_SEQUENTIAL = {"episode", "time", "terminated", "truncated", "first", "last", "next_mask", "next_state"}
+FLAGS = ("terminated", "truncated", "first", "last", "mask", "next_mask")
 
 
 @lru_cache(maxsize=2**14)
@@ -53,9 +61,24 @@ def option(role: str) -> str:
     return "--" + role.replace("_", "-")
 
 
+def is_named(field: Field, names: str) -> bool:
+    """Whether the field has one of these names, which spaces part."""
+    return _plain(field.name) in map(_plain, names.split())
+
+
+def may_include_timeouts(field: Field) -> bool:
+    """Whether this end flag may be set at a time limit too, as Gym's is. Gymnasium's and MushroomRL's are not."""
+    return not _plain(field.name).removeprefix("is").startswith(("terminat", "absorbing"))
+
+
+def overrules_done(field: Field) -> bool:
+    """Whether this flag is one of those that exist to say which rows of `done` were cut off."""
+    return is_named(field, _TIMEOUTS)
+
+
 def inverted(field: Field) -> bool:
     """Whether this end flag is true while the episode goes on."""
-    return _plain(field.name) in map(_plain, _INVERTED.split()) or field.name.lower().startswith(("not_", "not "))
+    return is_named(field, _INVERTED) or field.name.lower().startswith(("not_", "not "))
 
 
 def logarithmic(field: Field) -> bool:
@@ -69,28 +92,85 @@ def find_roles(table: Table, named: Mapping[str, Names], one_step: bool) -> dict
     if "state" in roles:  # a prefix may take in the columns of other roles, and next values such as x_next
         claimed = [f for role, fields in roles.items() if role not in ("state", "policy_column") for f in fields]
         claimed += [partner for field in roles["state"] for partner in _partners([field], roles["state"])]
-        roles["state"] = [field for field in roles["state"] if field not in claimed]
-    for role, names in USUAL.items():
-        if role in roles or (one_step and role in _SEQUENTIAL):
-            continue
-        shared = "" if role == "propensity" else "policy_column"  # which may be the logged action itself
-        taken = {field for other, fields in roles.items() if other != shared for field in fields}
-        free = [field for field in table.fields if field not in taken]
-        fields = _partners(roles["state"], free) if role == "next_state" and "state" in roles else []
-        fields = fields or _usual(table, role, names.split(), free)
-        if role == "next_state" and "state" in roles and not _partners(roles["state"], free):
-            # A usual next state belongs to the usual state, if the user passed over one.
-            others = [field for field in free if field not in fields]
-            fields = [] if _usual(table, "state", _STATES.split(), others) else fields
-        roles[role] = fields
-    roles = {role: fields for role, fields in roles.items() if fields}
+        spelt = _spelt(named["state"])
+        timed = [field for field in roles.get("time", ()) if field.name.lower() in spelt]
+        roles["state"] = [field for field in roles["state"] if field not in claimed or field in timed]
+    for role in USUAL:
+        if role not in roles and not (one_step and role in _SEQUENTIAL):
+            roles[role] = _guess(table, role, roles)
+    roles = {role: fields for role, fields in roles.items() if fields and not (one_step and role in _SEQUENTIAL)}
+    if "terminated" in roles and any(is_named(field, f"{_LAST} last") for field in roles.get("truncated", ())):
+        roles["last"] = roles.pop("truncated")
     for role in ("action", "reward") if one_step else ("state", "action", "reward"):
         if role not in roles:
             hint = ", or give --one-step if each row is an episode without one" if role == "state" else ""
             raise InputError(f"{table.name} has no {role} column. Name it with {option(role)}{hint}. {_listing(table)}")
     if "next_state" in roles and "state" in roles:  # the same measurements may stand in another order
         roles["next_state"] = _partners(roles["state"], roles["next_state"], exactly=True) or roles["next_state"]
-    return {role: fields for role, fields in roles.items() if not (one_step and role in _SEQUENTIAL)}
+    return roles
+
+
+def _spelt(names: Names) -> list[str]:
+    return [name.strip().lower() for name in (names.split(",") if isinstance(names, str) else names or ())]
+
+
+def _guess(table: Table, role: str, roles: dict[str, list[Field]]) -> list[Field]:
+    # The policy may be the logged action itself, and the step may be a part of the state.
+    shared = {"propensity": (), "time": ("policy_column", "state")}.get(role, ("policy_column",))
+    taken = {field for other, fields in roles.items() if other not in shared for field in fields}
+    free, names = [field for field in table.fields if field not in taken], USUAL[role].split()
+    if role == "next_state" and "state" in roles:
+        if partners := _partners(roles["state"], free):
+            return partners
+        # A usual next state belongs to the usual state, if the user passed over one.
+        fields = _usual(table, role, names, free)
+        return [] if _usual(table, "state", _STATES.split(), [f for f in free if f not in fields]) else fields
+    if role == "time" and roles["episode"]:  # with no episodes, sorting by a date would mix them
+        names += ["datetime", "date"]
+    if role == "last" and roles["terminated"]:  # as in MushroomRL, RLlib and TorchRL
+        names += _DONE.split() + ["last"] * is_named(roles["terminated"][0], "absorbing")
+    fields = _usual(table, role, names, free)
+    if role in ("first", "last"):  # no option turns these off, so they must look the part
+        return [field for field in fields if not field.sql or _holds_flags(table, field)]
+    return fields or (_timeouts_in_info(table, free) if role == "truncated" else [])
+
+
+def _holds_flags(table: Table, field: Field) -> bool:
+    (sample,) = table.sample([field])
+    return {str(value).strip("[ ]").lower() for value in sample} <= {"0", "1", "0.0", "1.0", "true", "false", "none"}
+
+
+def _timeouts_in_info(table: Table, free: list[Field]) -> list[Field]:
+    """Gym's flag, in a column of info dicts, whether they are records or text."""
+    for field in free:
+        if field.sql and is_named(field, "info infos") and not field.typed:
+            flag = rf"regexp_matches({field.sql}::VARCHAR, 'TimeLimit\.truncated\W+(true|1)', 'i')"
+            if table.one(f"SELECT 1 FROM source WHERE {flag} LIMIT 1"):
+                return [Field(f"{field.name}.TimeLimit.truncated", f"coalesce({flag}, false)", "BOOLEAN")]
+    return []
+
+
+def spread_roles(table: Table, roles: dict[str, list[Field]]) -> dict[str, list[Field]]:
+    """With lists and records as their entries. The action mask of a Dict observation is a mask, and no state."""
+    fields = {role: [part for field in given for part in table.spread(field)] for role, given in roles.items()}
+    for state, mask in (("state", "mask"), ("next_state", "next_mask")):
+        masks = [field for field in fields.get(state, ()) if re.search(r"[_.]action_mask_\d+$", field.name)]
+        if masks and len(masks) < len(fields[state]):
+            fields[state] = [field for field in fields[state] if field not in masks]
+            fields.setdefault(mask, masks)
+    for role in fields.keys() - _SEVERAL - {"propensity"}:
+        if len(fields[role]) > 1:
+            raise InputError(f"{table.name}: the {role} must be one value, but {roles[role][0].name!r} holds several.")
+    for role in ("state", "mask"):
+        own, following = fields.get(role, ()), fields.get(f"next_{role}", ())
+        if len(own) > MAX_COLUMNS:
+            raise InputError(f"{table.name}: the {role} has {len(own):,} entries; the limit is {MAX_COLUMNS:,}.")
+        if own and following and len(own) != len(following):
+            raise InputError(
+                f"{table.name}: the {role} has {len(own)} entries, but the next {role} has {len(following)}. "
+                f"Name their columns with {option(role)} and {option(f'next_{role}')}."
+            )
+    return fields
 
 
 def _usual(table: Table, role: str, names: list[str], free: list[Field]) -> list[Field]:
@@ -98,12 +178,12 @@ def _usual(table: Table, role: str, names: list[str], free: list[Field]) -> list
         if same := [field for field in free if _plain(field.name) == _plain(name)]:
             # DuckDB renames the second of two equal names to name_1.
             twins = same[1:] or [field for field in free if field.name.lower() == f"{same[0].name.lower()}_1"]
-            if twins:
+            if twins and role not in ("first", "last", "propensity"):
                 raise InputError(
                     f"{table.name}: both {same[0].name!r} and {twins[0].name!r} could be the {role.replace('_', ' ')}, "
                     f"or one name stands twice. Choose with {option(role)}."
                 )
-            return same
+            return same[:1]
     for name in names if role in _SEVERAL else ():
         suffix = r"\d+" if len(name) < 3 or role.endswith("mask") else r"(\d+|[_. ].+)"
         pattern = re.compile(name.replace("_", "[_. ]?") + rf"[_. \[]?{suffix}\]?", re.IGNORECASE)
@@ -128,7 +208,7 @@ def _partners(states: list[Field], free: list[Field], exactly: bool = False) -> 
     partners = []
     for field in states:
         names = _following(_plain(field.name)).split()
-        if _plain(field.name) in map(_plain, _STATES.split()) and len(states) == 1:
+        if is_named(field, _STATES) and len(states) == 1:
             names += USUAL["next_state"].split()
         partners += [by_name[name] for name in map(_plain, names) if name in by_name][:1]
     return partners if len(partners) == len(states) and (not exactly or len(free) == len(states)) else []
@@ -150,7 +230,7 @@ def _named(table: Table, role: str, names: Names) -> list[Field]:
         if not found and several and (prefix := name.removesuffix("*").lower()):
             found = _in_order([field for field in table.fields if field.name.lower().startswith(prefix)])
             if role == "state":
-                found = [field for field in found if _plain(field.name) not in map(_plain, _PROPENSITIES.split())]
+                found = [field for field in found if not is_named(field, _PROPENSITIES)]
         if not found:
             nearest = difflib.get_close_matches(name, [field.name for field in table.fields], n=1)
             hint = f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,7 +1,9 @@
 """The rows of a log's table, checked, put in order and read as blocks of numbers."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import duckdb
@@ -9,198 +11,125 @@ import numpy as np
 
 from untriad._base.errors import InputError
 from untriad.features import Column, Schema
-from untriad.logs.cells import Cells, absent, flag, long_ids, survey
+from untriad.logs.amounts import as_amounts
+from untriad.logs.cells import Cells, survey
+from untriad.logs.flags import close_rlds_episodes, read_flags
 from untriad.logs.log import block_rows
-from untriad.logs.ordering import put_in_order
-from untriad.logs.presuming import FLAGS, presume
-from untriad.logs.roles import inverted, logarithmic, option
-from untriad.logs.tables import MAX_COLUMNS, Field, Table
+from untriad.logs.ordering import Ordering
+from untriad.logs.readings import Readings
+from untriad.logs.roles import logarithmic, option, spread_roles
+from untriad.logs.sniffing import sniff
+from untriad.logs.tables import Field, Table
 
 MAX_ACTIONS = 4096
 MAX_LABELS = 1_000_000
 _ROUNDING = 0.011  # as in 0.33, 0.33, 0.33
+_AMOUNT = re.compile(r"\W*\d[\d.,]* ?\D{1,12}$")  # with a unit, as in 12.5 kg
+_IN_BLOCKS = ("state", "next_state", "action", "reward", "mask", "next_mask", "policy_column", "propensity")
 
 
 class Rows:
-    """The table `steps`, with a column role_i for the ith field of each role."""
+    """The table `steps`, with a column role_i for the ith field of each role. `cells` has the roles that are used."""
 
-    def __init__(self, table: Table, roles: dict[str, list[Field]], named: Collection[str]) -> None:
-        self.table = table
-        self.notes: list[str] = []
-        if "propensity" in roles and "propensity" not in named and roles["propensity"][0].type.endswith("]"):
-            self.notes.append(f"Not used as propensities: {roles.pop('propensity')[0].name!r} holds lists.")
-        fields = {role: [part for field in given for part in table.spread(field)] for role, given in roles.items()}
-        self._check_widths(roles, fields)
-        presumed = presume(table, fields)
-        try:
-            kinds, action_kind = self._load(fields, presumed)
-        except (duckdb.InvalidInputException, InputError):
-            if not presumed:
-                raise
-            kinds, action_kind = self._load(fields, {})  # the first rows misled, or the fault needs its exact name
-        self.count, acted = table.one("SELECT count(*), count_if(NOT idle) FROM steps")
-        if not acted:
-            raise InputError(f"{table.name} is empty: no row has an action and a reward.")
-        self._check_cells()
-        if "propensity" in roles:
-            try:
-                self._check_propensities()
-            except InputError as error:
-                if "propensity" in named:
-                    raise
-                self.notes.append(f"Not used as propensities: {str(error).removeprefix(f'{table.name}, ')}")
-                del roles["propensity"], self.cells["propensity"], self._readings["propensity_0"]
-        columns = [self._column(i, kind) for i, kind in enumerate(kinds)]
-        self.schema = Schema(tuple(columns) or (Column("state", (0,)),))
-        self.actions = self._find_actions(action_kind)
-        self.boundary = put_in_order(table, self.cells, self.warnings)
-
-    def _load(self, fields: dict[str, list[Field]], presumed: dict[tuple[str, int], Cells]) -> tuple[list[str], str]:
-        """Make `steps`, or raise at a row that is not as presumed. Gives the kinds of the states and the action."""
-        rest = {
-            (role, i): f for role, parts in fields.items() for i, f in enumerate(parts) if (role, i) not in presumed
-        }
-        found = presumed | dict(zip(rest, survey(self.table, list(rest.values())), strict=True))
-        self.cells = {role: [found[role, i] for i in range(len(parts))] for role, parts in fields.items()}
-        self.warnings: list[str] = []
-        self._readings: dict[str, str] = {}
+    def __init__(
+        self, table: Table, roles: dict[str, list[Field]], named: Collection[str], date_order: str | None
+    ) -> None:
+        self.table, self.warnings = table, table.origin.warnings
         self._labels: dict[str, np.ndarray] = {}  # of the columns that hold whole-number ids
         self._codes: dict[str, str] = {}  # SQL for the columns that hold text
-        kinds = self._read_states(), self._read_decisions()
+        self.cells: dict[str, list[Cells]] = {}
+        self._named_propensity = "propensity" in named
+        fields = spread_roles(table, {role: given for role, given in roles.items() if role != "propensity"})
+        with self._optional_propensities():
+            fields |= {"propensity": table.spread(field) for field in roles.get("propensity", ())}
+        sniffed, warned = sniff(table, fields), len(self.warnings)
+        try:
+            readings = self._load(fields, sniffed)
+        except (duckdb.InvalidInputException, InputError):
+            if not sniffed:
+                raise
+            del self.warnings[warned:]
+            readings = self._load(fields, {})  # the first rows misled, or the fault needs its exact name
+        close_rlds_episodes(table, self.cells)
+        self._check(readings)
+        self.flags = read_flags(table, self.cells, Ordering(table, self.cells, "time" in named, date_order).boundary)
+        self.count = len(self.flags.idle)
+        columns = [self._column(i, kind) for i, kind in enumerate(readings.state_kinds)]
+        self.schema = Schema(tuple(columns) or (Column("state", (0,)),))
+        self.actions = self._find_actions(readings.action_kind)
+        with self._optional_propensities():
+            self._check_propensities()
 
-        parsed = ", ".join(("*", *(cells.parsed for cells in presumed.values())))
-        proof = " AND ".join(("true", *(cells.proof for cells in presumed.values())))
+    def _load(self, fields: dict[str, list[Field]], sniffed: dict[tuple[str, int], Cells]) -> Readings:
+        """Make `steps`, or raise at a row that is unlike those that were sniffed."""
+        rest = {(role, i): f for role, parts in fields.items() for i, f in enumerate(parts) if (role, i) not in sniffed}
+        found = sniffed | dict(zip(rest, survey(self.table, list(rest.values())), strict=True))
+        self.cells = {role: [found[role, i] for i in range(len(parts))] for role, parts in fields.items()}
+        with self._optional_propensities():
+            for i, cells in enumerate(self.cells.get("propensity", ())):
+                (self.cells["propensity"][i],) = as_amounts(self.table, [cells])
+        readings = Readings(self.table, self.cells)
+        proved = [cells for cells in sniffed.values() if cells.proof]
+        parsed = ", ".join(("*", *(cells.parsed for cells in proved)))
+        proof = " AND ".join(("true", *(cells.proof for cells in proved)))
         place = f"CASE WHEN {proof} THEN place::UINTEGER ELSE error('a row is unlike the first ones') END"
         # Single precision stays so, which halves what a large log spills.
         singles = {c.number: c.field.sql for c in found.values() if c.field.type == "FLOAT" and c.full}
-        selected = ", ".join(f"{singles.get(sql, sql)} AS {name}" for name, sql in self._readings.items())
-        filled = " OR ".join(f"{name} IS NOT NULL" for name in self._readings if name != "idle")
-        # A presumed column must be checked in every row, and leaves none empty.
-        filled = "true" if presumed or self.cells["reward"][0].full else filled
-        self.table.connection.execute(
+        selected = ", ".join(f"{singles.get(sql, sql)} AS {name}" for name, sql in readings.sql.items())
+        filled = " OR ".join(f"{name} IS NOT NULL" for name in readings.sql if name != "idle")
+        # A sniffed column must be checked in every row, and leaves none empty.
+        filled = "true" if proved or self.cells["reward"][0].full else filled
+        self.table.all(
             f"CREATE TABLE steps AS FROM (SELECT {place} AS place, {selected} FROM (SELECT {parsed} FROM source)) "
             f"WHERE {filled}"
         )
-        return kinds
+        return readings
 
-    def _check_widths(self, roles: dict[str, list[Field]], fields: dict[str, list[Field]]) -> None:
-        name = self.table.name
-        for role in ("action", "reward", "episode", "time", "terminated", "truncated", "propensity"):
-            if len(fields.get(role, ())) > 1:
-                raise InputError(f"{name}: the {role} must be one value, but {roles[role][0].name!r} holds several.")
-        for role in ("state", "mask"):
-            own, following = fields.get(role, ()), fields.get(f"next_{role}", ())
-            if len(own) > MAX_COLUMNS:
-                raise InputError(f"{name}: the {role} has {len(own):,} entries; the limit is {MAX_COLUMNS:,}.")
-            if own and following and len(own) != len(following):
-                raise InputError(
-                    f"{name}: the {role} has {len(own)} entries, but the next {role} has {len(following)}. "
-                    f"Name their columns with {option(role)} and {option(f'next_{role}')}."
-                )
-
-    def _read_states(self) -> list[str]:
-        states, kinds = self.cells.get("state", []), []
-        for i in range(len(states)):
-            pair = {f"{role}_{i}": self.cells[role][i] for role in ("state", "next_state") if role in self.cells}
-            numbers, words = sum(c.numbers for c in pair.values()), sum(c.words for c in pair.values())
-            whole = all(cells.whole for cells in pair.values())
-            if len(states) == 1 and not whole and any(long_ids(self.table, cells) for cells in pair.values()):
-                kind = "text"
-            elif not words:
-                kind = "integer" if whole and len(states) == 1 else "number"
-            else:
-                kind = "text"
-                # A word among ids names a state, such as "end". Among measurements it is a mistake.
-                measured = numbers > words and not whole
-                if len(states) > 1:
-                    measured |= numbers > 9 * words or words == sum(cells.commas for cells in pair.values())
-                for cells in pair.values() if measured else ():
-                    self._refuse_words(cells)
-                if words == sum(cells.commas for cells in pair.values()):
-                    self.warnings.append(
-                        f"The states in {states[i].field.name!r} are taken as ids. If their commas mark decimals, "
-                        "write them with points."
-                    )
-            kinds.append(kind)
-            self._readings |= {name: getattr(cells, kind) for name, cells in pair.items()}
-        return kinds
-
-    def _refuse_words(self, cells: Cells, reading: str | None = None, wanted: str = "a number") -> None:
-        if cells.words:
-            hint = " Write numbers with a decimal point and no commas." if cells.commas else ""
-            condition = f"{reading or cells.number} IS NULL AND NOT {absent(cells.field)}"
-            self.table.refuse(cells.field, condition, f"{{}} is not {wanted}.{hint}")
-
-    def _read_decisions(self) -> str:
-        (action,), (reward,) = self.cells["action"], self.cells["reward"]
-        if reward.numbers or reward.words > reward.flags:  # true and false count, but not among numbers
-            self._refuse_words(reward, reward.number if reward.numbers else flag(reward))
-        kind = "text" if not action.numeric or long_ids(self.table, action) else "integer" if action.whole else "number"
-        self._readings |= {"action_0": getattr(action, kind), "reward_0": flag(reward)}
-        # A row that holds only a state. "none" can be a real action, whose reward can be 0.
-        nothing = f"CASE WHEN {flag(reward)} IS NULL THEN {absent(action.field)} ELSE {flag(reward)} = 0 AND "
-        self._readings["idle"] = "false" if action.full else f"{nothing}{self._readings['action_0']} IS NULL END"
-        for role in FLAGS:
-            for i, cells in enumerate(self.cells.get(role, ())):
-                if cells.words > cells.flags:
-                    self._refuse_words(cells, flag(cells), "true or false")
-                self._readings[f"{role}_{i}"] = f"TRY_CAST({flag(cells)} AS FLOAT)"
-        policy = self.cells.get("policy_column", [])
-        for i, cells in enumerate(policy):
-            if len(policy) > 1:
-                self._refuse_words(cells)
-            self._readings[f"policy_column_{i}"] = cells.text if len(policy) == 1 and kind == "text" else cells.number
-        if len(policy) == 1 and kind != "text":
-            self._refuse_words(policy[0], wanted="an action of the log")
-        for cells in self.cells.get("propensity", ()):
-            value = cells.number
-            self._readings["propensity_0"] = (
-                f"exp(least({value}, 1)) + 0 * {value}" if logarithmic(cells.field) else value
-            )
-        for cells in self.cells.get("episode", ()):
-            self._readings["episode_0"] = cells.integer if cells.numeric and cells.whole else cells.text
-        for cells in self.cells.get("time", ()):
-            if cells.numeric:
-                self._readings["time_0"] = cells.integer if cells.whole else cells.number
-            else:
-                clock = f"epoch_us(TRY_CAST({cells.text} AS TIME))"
-                self._readings["time_0"] = f"coalesce(epoch_us(TRY_CAST({cells.text} AS TIMESTAMPTZ)), {clock})"
-                wanted = "a number or a time such as 2024-01-31 09:30 (--time none keeps the file's order)"
-                self._refuse_words(cells, cells.number if cells.numbers else self._readings["time_0"], wanted)
-        return kind
-
-    def _check_cells(self) -> None:
-        checks: list[tuple[str, str, str]] = []
-        for role, group in self.cells.items():
-            for i, cells in enumerate(group):
-                if cells.proof and role not in FLAGS:
-                    continue
-                name, column, what = f"{role}_{i}", cells.field.name, role.removesuffix("_column")
-                if role in ("state", "episode"):
-                    checks.append((f"{name} IS NULL", column, f"the {what} is missing."))
-                elif role in ("action", "reward", "time", "mask", "policy_column"):
-                    checks.append((f"{name} IS NULL AND NOT idle", column, f"the {what} is missing."))
-                if role in FLAGS:
-                    checks.append((f"{name} NOT IN (0, 1)", column, "it must be true or false, or 1 or 0."))
-                elif (
-                    role in ("state", "next_state", "reward") and not cells.whole and self._readings[name] != cells.text
-                ):
-                    checks.append((f"isinf({name})", column, "the number is infinite."))
-        if not checks:
-            return
-        places = self.table.one(
-            f"SELECT {', '.join(f'min(CASE WHEN {c[0]} THEN place END)' for c in checks)} FROM steps"
-        )
+    def _check(self, readings: Readings) -> None:
+        faults, states = readings.faults(), self.cells.get("state", ())
+        firsts = "".join(f", min(CASE WHEN {fault.condition} THEN place END)" for fault in faults)
+        acted, *places = self.table.one(f"SELECT count_if(NOT idle){firsts} FROM steps")
+        if not acted:
+            raise InputError(f"{self.table.name} is empty: no row has an action and a reward.")
         if failed := [(place, i) for i, place in enumerate(places) if place is not None]:
             place, i = min(failed)
-            raise self.table.error(place, *checks[i][1:])
+            raise self.table.error(place, *faults[i][1:])
+        empty = [cells.field.name for cells in states if not cells.numbers + cells.words]
+        if empty and len(empty) == len(states):
+            raise self.table.error(1, empty[0], "the state is missing, in this row and in every other.")
+        if empty:
+            self.warnings.append(f"{empty[0]!r} is a column of the state, but is empty in every row.")
+
+    @contextmanager
+    def _optional_propensities(self) -> Iterator[None]:
+        """A column that only has a usual name may be something else, and is then left out."""
+        try:
+            yield
+        except InputError as error:
+            if self._named_propensity:
+                raise
+            cause = str(error).removeprefix(self.table.name).lstrip(",: ")
+            self.table.origin.notes.append(f"Not used as propensities: {cause}")
+            self.cells.pop("propensity", None)
 
     def _check_propensities(self) -> None:
-        field = self.cells["propensity"][0].field
-        valid = "propensity_0 > 0 AND propensity_0 <= 1 + 1e-6"  # single precision may round up
-        if row := self.table.one(f"SELECT min(place) FROM steps WHERE NOT idle AND ({valid}) IS NOT true")[0]:
-            wanted = "a log-probability, of at most 0" if logarithmic(field) else "a probability above 0 and at most 1"
-            self.table.refuse(field, f"place = {row}", f"{{}} is not {wanted}.")
+        """They are the logged action's, or a list with one for each action."""
+        group = self.cells.get("propensity", [])
+        if len(group) > 1:
+            if len(group) != len(self.actions):
+                raise InputError(
+                    f"{self.table.name}: {group[0].field.name!r} starts a list of {len(group)} propensities, but the "
+                    f"log has {len(self.actions)} actions."
+                )
+            listed = ", ".join(f"propensity_{i}" for i in range(len(group)))
+            chosen = f"[{listed}][list_position(?, action_0)]"
+            self.table.connection.execute(f"UPDATE steps SET propensity_0 = {chosen}", [list(self.actions)])
+            del group[1:]
+        for cells in group:
+            valid = "propensity_0 > 0 AND propensity_0 <= 1 + 1e-6"  # single precision may round up
+            if row := self.table.one(f"SELECT min(place) FROM steps WHERE NOT idle AND ({valid}) IS NOT true")[0]:
+                wanted = "a log-probability, of at most 0" if logarithmic(cells.field) else "a probability in (0, 1]"
+                self.table.refuse(cells.field, f"place = {row}", f"{{}} is not {wanted}.")
 
     def _distinct(self, names: list[str], limit: int, where: str = "true") -> np.ndarray:
         """Up to `limit` + 1 values, sorted."""
@@ -236,16 +165,41 @@ class Rows:
         name = self.cells["state"][i].field.name
         if kind == "number":
             return Column(name, None)
-        names = [key for key in (f"state_{i}", f"next_state_{i}") if key in self._readings]
+        roles = [role for role in ("state", "next_state") if role in self.cells]
+        names = [f"{role}_{i}" for role in roles]
         labels = self._distinct(names, MAX_LABELS)
         # Whole numbers that hardly ever repeat are amounts: nothing could be learned about them as ids.
-        if kind == "integer" and len(labels) > min(MAX_LABELS, max(1000, self.count // 2)):
+        scarce = len(labels) > min(MAX_LABELS, max(1000, self.count // 2))
+        if kind == "integer" and scarce:
             return Column(name, None)
         if len(labels) > MAX_LABELS:
             raise InputError(
                 f"{self.table.name}: {name!r} has more than {MAX_LABELS:,} categories, which is the limit."
             )
-        return Column(name, self._encode(names, labels))
+        if kind == "text" and len(labels) > max(50, self.count // 4) and all(map(_AMOUNT.match, labels[:50])):
+            self.warnings.append(
+                f"{name!r} has {len(labels):,} different texts, such as {labels[0]!r:.40}, and each counts as a label. "
+                "If they are amounts, write them as plain numbers."
+            )
+        gaps = [self._gap(role, i) for role in roles if not self.cells[role][i].full]
+        has_gaps = gaps and self.table.one(f"FROM steps WHERE {' OR '.join(gaps)} LIMIT 1")
+        return Column(name, (*self._encode(names, labels), *[None] * bool(has_gaps)))
+
+    def _gap(self, role: str, i: int) -> str:
+        """SQL for a gap in this field. A next state or a closing row with nothing in it is no state at all."""
+        some = " OR ".join(f"{role}_{j} IS NOT NULL" for j in range(len(self.cells[role])))
+        return f"({role}_{i} IS NULL AND ({some}{' OR NOT idle' * (role == 'state')}))"
+
+    def has_blank_states(self) -> bool:
+        """Whether some decision was taken in a state that is all gaps."""
+        states = self.cells.get("state", ())
+        if "next_state" not in self.cells or any(cells.full for cells in states):
+            return False
+        blank = " AND ".join(f"state_{i} IS NULL" for i in range(len(states)))
+        return bool(self.table.one(f"FROM steps WHERE {blank} AND NOT idle LIMIT 1"))
+
+    def times(self) -> np.ndarray:
+        return np.ma.getdata(self.table.connection.execute("SELECT time_0 FROM steps").fetchnumpy()["time_0"])
 
     def _find_actions(self, kind: str) -> tuple[Any, ...]:
         labels, column = self._distinct(["action_0"], MAX_ACTIONS, "NOT idle"), self.cells["action"][0].field.name
@@ -273,21 +227,19 @@ class Rows:
 
     def blocks(self) -> Iterator[tuple[dict[str, np.ndarray], bool]]:
         """Arrays by role, with NaN for what is missing; and whether the last row is only a look at the next block."""
-        names = [name for name in self._readings if name not in ("time_0", "episode_0")]
+        widths = {role: len(self.cells[role]) for role in _IN_BLOCKS if role in self.cells}
+        names = [f"{role}_{i}" for role, width in widths.items() for i in range(width)]
         selected = ", ".join(f"{self._codes.get(name, name)} AS {name}" for name in names)
-        size = block_rows(len(names) + ("policy_column" in self.cells) * len(self.actions))
+        size = block_rows(len(names) + 3 + ("policy_column" in self.cells) * len(self.actions))
         for start in range(0, self.count, size):
-            found = self.table.connection.execute(
-                f"SELECT place, {selected}, {self.boundary} AS boundary FROM steps "
-                f"WHERE rowid BETWEEN {start} AND {start + size}"
-            ).fetchnumpy()
-            block = {key: np.asarray(found[key]) for key in ("place", "idle", "boundary")}
-            for role in self.cells.keys() - {"time", "episode"}:
-                columns = [self._numbers(f"{role}_{i}", found) for i in range(len(self.cells[role]))]
-                block[role] = np.array(columns).T if len(columns) > 1 else columns[0][:, None]
+            query = f"SELECT place, {selected} FROM steps WHERE rowid BETWEEN {start} AND {start + size}"
+            found = self.table.connection.execute(query).fetchnumpy()
+            block = {name: flag[start : start + size + 1] for name, flag in vars(self.flags).items()}
+            block["place"] = np.asarray(found["place"])
+            for role, width in widths.items():
+                columns = [self._numbers(f"{role}_{i}", found) for i in range(width)]
+                block[role] = np.array(columns).T if width > 1 else columns[0][:, None]
             block.setdefault("state", np.zeros((len(block["place"]), 1)))
-            if "terminated" in block and inverted(self.cells["terminated"][0].field):
-                block["terminated"] = 1 - block["terminated"]
             if "policy_column" in block:
                 block["policy"] = self._probabilities(block.pop("policy_column"), block)
             yield block, start + size < self.count

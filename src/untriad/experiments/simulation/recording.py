@@ -19,8 +19,9 @@ from untriad.engine.sources.randomness import stream_of
 from untriad.engine.state import RUN
 from untriad.experiments.simulation.preparation import build_chain
 from untriad.logs import Log, read_log
-from untriad.logs.tables import connect, flat_arrays, literal
-from untriad.logs.writing import copy_to, format_of
+from untriad.logs.database import connect, copy_to, format_of, literal
+from untriad.logs.sources.frames import flat_arrays
+from untriad.logs.sources.origin import Origin
 from untriad.problems import Problem, load_problem
 from untriad.problems.markov import reachable, under
 from untriad.problems.validation import dense_table
@@ -115,7 +116,7 @@ def _columns(rows: np.ndarray, measurements: Any) -> dict[str, np.ndarray]:
     if measurements is not None:
         for name in ("state", "next_state"):
             columns[name] = measurements.T.take(columns[name], axis=-1).T
-    return flat_arrays(columns, "the log")
+    return flat_arrays(columns, Origin("the log"))
 
 
 @lazily

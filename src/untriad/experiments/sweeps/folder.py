@@ -19,8 +19,7 @@ from untriad._base.files import replacing
 from untriad.algorithms import ALGORITHMS, Decay
 from untriad.experiments.sweeps.grids import flat, label, spelled
 from untriad.experiments.sweeps.plan import STATUSES, Columns, Plan, run_chunk
-from untriad.logs.tables import connect, literal
-from untriad.logs.writing import copy_to
+from untriad.logs.database import connect, copy_to, literal
 
 FORMAT = 1
 RESULTS, CURVES, FIGURES = "results.parquet", "curves", ("curves.png", "sensitivity.png", "divergence.png")

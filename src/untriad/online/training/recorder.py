@@ -11,8 +11,7 @@ import numpy as np
 
 from untriad._base.errors import InputError
 from untriad._base.files import replacing
-from untriad.logs.tables import connect, literal
-from untriad.logs.writing import copy_to, format_of
+from untriad.logs.database import connect, copy_to, format_of, literal
 from untriad.online.training.checkpoints import START_OVER
 from untriad.online.training.spaces import Actions, Observations
 from untriad.online.training.stepping import Step

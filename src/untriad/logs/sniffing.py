@@ -1,0 +1,79 @@
+"""Judging columns from their first rows, so that one scan can both read and check them."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from untriad.features import numerals
+from untriad.logs.amounts import points_in_doubt
+from untriad.logs.cells import Cells, cast
+from untriad.logs.roles import FLAGS
+from untriad.logs.tables import Field, Table
+
+_LABELLED = ("state", "next_state", "action", "episode", "policy_column")
+_WORD = re.compile(r"[^\W\d_]{2}|\d[-/:]\d.*[-/:]\d")  # or a date or a time
+
+
+def sniff(table: Table, fields: dict[str, list[Field]]) -> dict[tuple[str, int], Cells]:
+    """By role and position, what `survey` would say of each field whose first rows leave no doubt."""
+    keys = [(role, i) for role, parts in fields.items() for i in range(len(parts))]
+    flat = [fields[role][i] for role, i in keys]
+    found = {
+        (role, i): cells
+        for (role, i), field, values in zip(keys, flat, table.sample(flat), strict=True)
+        if (cells := _labels(field, role, values) or _numbers(table, field, role, f"parsed_{role}_{i}", values))
+    }
+    # Words in a state or its next state are weighed against the true count of numbers in both.
+    pair = [role for role in ("state", "next_state") if role in fields]
+    return {key: c for key, c in found.items() if key[0] not in pair or all((role, key[1]) in found for role in pair)}
+
+
+def _labels(field: Field, role: str, values: Sequence[Any]) -> Cells | None:
+    """One word is enough to make text of actions, episodes or times, whatever the later rows hold."""
+    word = values[0]
+    if role not in ("action", "episode", "time") or not isinstance(word, str) or not _WORD.search(word):
+        return None
+    if word.strip().lower() in numerals.GAPS or numerals.is_numeral(word.strip()) or "inf" in word.lower():
+        return None
+    return Cells(field, "NULL::DOUBLE", words=len(values))
+
+
+def _numbers(table: Table, field: Field, role: str, name: str, values: Sequence[Any]) -> Cells | None:
+    distinct, whole, small, exact = set(values), True, True, ""
+    if role in FLAGS and all(str(value).lower() in ("true", "false") for value in distinct):
+        parsed, proof = cast(field, "BOOLEAN"), f"{name} IS NOT NULL"
+    else:
+        try:
+            numbers = np.array(list(distinct), dtype=float)
+        except ValueError:
+            return None
+        largest = abs(numbers).max()
+        if not largest < 9.2e18:  # NaN too
+            return None
+        whole, small = bool((numbers == np.trunc(numbers)).all()), bool(largest < 2e9)
+        doubt = not field.typed and role not in FLAGS and points_in_doubt(table, values)
+        if doubt and any("." in text for text in distinct):
+            return None
+        # Nothing rests on rewards being whole, and their first fraction may come late.
+        whole &= role != "reward" or doubt
+        cell, bound = f"{field.sql}::VARCHAR", "2e9" if small else "9.2e18"
+        if whole and small and field.typed and "INT" in field.type:
+            parsed, proof = cast(field, "INTEGER"), f"{name} IS NOT NULL"
+        elif whole and not field.typed and all(re.fullmatch(r"-?[1-9][0-9]*|0", text) for text in distinct):
+            # A label such as 007 is another text once it has been a number.
+            parsed, proof = cast(field, "INTEGER" if small else "BIGINT"), f"{name}::VARCHAR = {cell}"
+        elif role in _LABELLED and not field.typed and any(re.fullmatch(numerals.CODE, t.strip()) for t in distinct):
+            return None
+        elif whole:
+            parsed, proof = cast(field), f"{name} = trunc({name}) AND abs({name}) < {bound}"
+            if role in _LABELLED and not field.typed:
+                if not all("." in text for text in distinct):
+                    return None
+                proof += f" AND contains({cell}, '.')"
+        else:
+            parsed, proof = cast(field), f"isfinite({name})"
+        exact = f"{name}::INTEGER" if small else ""
+    facts: dict[str, Any] = {"whole": whole, "small": small, "full": True, "exact": exact, "proof": proof}
+    return Cells(field, f"{name}::DOUBLE", len(values), parsed=f"{parsed} AS {name}", **facts)
