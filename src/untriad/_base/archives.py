@@ -32,13 +32,15 @@ _DAMAGE = (
 )
 
 
-def read_archive(path: str | os.PathLike[str], limit: int = MAX_UNPACKED_BYTES) -> dict[str, NDArray[Any]]:
-    """The arrays of a .npz file, by name. Their sizes are held against `limit` bytes before any is read."""
+def read_archive(
+    path: str | os.PathLike[str], limit: int = MAX_UNPACKED_BYTES, *, only: str | None = None
+) -> dict[str, NDArray[Any]]:
+    """The arrays of a .npz file, by name, or `only` one. Their sizes are held against `limit` bytes first."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Give the path of a .npz file, not {type(path).__name__}.")
     try:
         with zipfile.ZipFile(os.path.expanduser(path)) as archive:
-            members = archive.infolist()
+            members = [each for each in archive.infolist() if only is None or each.filename == f"{only}.npy"]
             size = sum(_unpacked_size(archive, member) for member in members)
             if size > limit:
                 raise InputError(f"it unpacks to {size:,} bytes, and the limit is {limit:,}")

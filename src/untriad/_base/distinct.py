@@ -11,17 +11,18 @@ Numbers = NDArray[np.int32]
 
 
 def distinct_rows(rows: Floats) -> Floats:
-    """As np.unique along axis 0, which is ten times slower."""
+    """As np.unique along axis 0, which is ten times slower. NaN equals NaN."""
     if not rows.size:
         return rows[:1]
     if rows.shape[1] == 1:
         return np.unique(rows)[:, None]
     ordered = rows[np.lexsort(rows.T[::-1])]
-    return ordered[np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))]
+    differ = (ordered[1:] != ordered[:-1]) & ~(np.isnan(ordered[1:]) & np.isnan(ordered[:-1]))
+    return ordered[np.append(True, differ.any(axis=1))]
 
 
 class RowIndex:
-    """A hash table that numbers rows of `width` finite numbers from 0, in the order in which they are first added."""
+    """A hash table that numbers rows of `width` finite numbers or NaN from 0, in the order in which they first come."""
 
     def __init__(self, width: int) -> None:
         self.size = 0
@@ -73,15 +74,18 @@ def _look_up(flat: Floats, known: Floats, slots: Numbers, free: int, found: Numb
         code = np.uint64(0)
         for j in range(width):
             value = flat[row * width + j] + 0.0  # -0.0 becomes 0.0
-            if not np.isfinite(value):
+            if np.isinf(value):
                 return False
-            code ^= np.float64(value).view(np.uint64)
+            code ^= np.float64(np.inf if np.isnan(value) else value).view(np.uint64)  # NaN has many bit patterns
             for _ in range(2):  # whole numbers differ only in their high bits
                 code = (code ^ (code >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
         slot = (code >> np.uint64(32)) & last
         while slots[slot] >= 0:
             j = 0
-            while j < width and known[slots[slot], j] == flat[row * width + j]:
+            while j < width:
+                mine, theirs = flat[row * width + j], known[slots[slot], j]
+                if mine != theirs and not (np.isnan(mine) and np.isnan(theirs)):
+                    break
                 j += 1
             if j == width:
                 break

@@ -31,10 +31,11 @@ def learn(
     Example:
       untriad learn visits.csv --discount 0.99 --out policy.npz
     """
-    if out.is_dir():
-        raise InputError(f"Cannot write {out}: it is a folder. Give --out the name of a file.")
+    from untriad.model.storage import check_replaceable
+
     if out.resolve() in (Path(log).resolve(), report.plot and report.plot.resolve()):
         raise InputError(f"--out {out} is also the log or the plot. Give the model a file of its own.")
+    check_replaceable(out, "--out")
     keywords = fit.keywords(options, control=True)
     with progress_bar("Learning") as progress:
         model = untriad.learn(columns.read(log), progress=progress, **keywords)

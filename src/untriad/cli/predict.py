@@ -11,6 +11,7 @@ import typer
 
 import untriad
 from untriad._base.errors import InputError
+from untriad.cli.log_options import Decimal
 from untriad.cli.options import Json
 from untriad.cli.output import plain, print_json
 
@@ -21,12 +22,14 @@ _ROWS_AT_ONCE = 65_536
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved by learn or train.")],
     states: Annotated[
-        Path, typer.Argument(metavar="STATES", help="A table with the model's state columns: CSV, Parquet or JSON.")
+        Path,
+        typer.Argument(metavar="STATES", help="A table with the model's state columns, in any form that a log takes."),
     ],
     *,
     mask: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="A list, or COLUMN_0, COLUMN_1, ..., of the allowed actions.")
     ] = None,
+    decimal: Decimal = None,
     as_json: Json = False,
 ) -> None:
     """Give a model's best action and its value for each state in a table.
@@ -37,11 +40,13 @@ def predict(
     Example:
       untriad predict policy.npz states.csv > actions.csv
     """
+    import numpy as np
+
     from untriad.logs import read_columns
 
     loaded = untriad.load_model(model)
     worded = [c.name for c in loaded.schema.columns if any(isinstance(label, str) for label in c.labels or ())]
-    table = read_columns(states, as_text=worded)
+    table = read_columns(states, as_text=worded, needed=[*loaded.schema.names, *filter(None, [mask])], decimal=decimal)
     try:
         answer = loaded.tabulate(table, mask)
     except InputError as error:
@@ -64,6 +69,10 @@ def predict(
     writer.writerow(_cells([*names, "action", "value"], terminal))
     for start in range(0, len(answer.value), _ROWS_AT_ONCE):
         parts = [column[start : start + _ROWS_AT_ONCE] for column in columns]
+        parts = [
+            np.where(np.isnan(part), np.array(None), part) if part.dtype.kind == "f" and np.isnan(part).any() else part
+            for part in parts
+        ]
         cells = [part.tolist() if part.dtype.kind in "biuf" else _cells(part.tolist(), terminal) for part in parts]
         writer.writerows(zip(*cells, strict=True))
 

@@ -24,7 +24,10 @@ _CLUSTERED_ROWS = 10_000
 
 @dataclass(eq=False, repr=False)
 class Linear(FeatureMap):
-    """Numbers are clipped to `limits`, then become (x − mean) / deviation. A new label is the mix `shares`."""
+    """Numbers are clipped to `limits`, then become (x − mean) / deviation. A new label is the mix `shares`.
+
+    A gap counts as the mean, and sets an indicator of its own if the column is known to have gaps.
+    """
 
     kind: ClassVar[str] = "linear"
     limits: Floats
@@ -57,7 +60,7 @@ class Linear(FeatureMap):
 
     @property
     def size(self) -> int:
-        return 1 + len(self.mean) + self._n_curves + len(self.shares)
+        return 1 + len(self.mean) + self._n_curves + len(self.schema.gapped) + len(self.shares)
 
     @property
     def _n_curves(self) -> int:
@@ -88,19 +91,25 @@ class Linear(FeatureMap):
         return result
 
     def _numeric(self, encoded: Floats, width: int) -> Floats:
-        """Rows of `width` that begin with the constant, the standardised numbers and the curves."""
+        """Rows of `width` that begin with the constant, the standardised numbers, the curves and the gaps."""
         require(8 * len(encoded) * width, f"Holding {width:,} features of {len(encoded):,} states")
         result, curves = np.empty((len(encoded), width)), 1 + len(self.mean)
-        step = max(_CACHED // width, 64)
+        step, gaps = max(_CACHED // width, 64), curves + self._n_curves
         for start in range(0, len(encoded), step):
             rows = result[start : start + step]
             numbers = np.asfortranarray(encoded[start : start + step, self.schema.numeric])  # short rows are slow
+            numbers = _filled(numbers, self.mean)
             standard = np.minimum(np.maximum(numbers, self.limits[0]), self.limits[1])
             standard -= self.mean
             standard /= self.deviation
             rows[:, 0], rows[:, 1:curves] = 1, standard
-            rows[:, curves : curves + self._n_curves] = self._curves(numbers, standard)
+            rows[:, curves:gaps] = self._curves(numbers, standard)
+        result[:, gaps : gaps + len(self.schema.gapped)] = np.isnan(encoded[:, self.schema.gapped])
         return result
+
+
+def _filled(numbers: Floats, centre: Floats) -> Floats:
+    return np.where(gaps, centre, numbers) if (gaps := np.isnan(numbers)).any() else numbers
 
 
 def _shares(indices: Floats, count: int) -> Floats:
@@ -184,7 +193,8 @@ class RBF(Linear):
             return RBF(schema, **linear.arrays(), centres=np.empty((0, 0)), radii=np.empty(0))
         random = np.random.default_rng(seed)
         rows = random.choice(len(sample), min(len(sample), _CLUSTERED_ROWS), replace=False)
-        points = (np.clip(sample[rows][:, schema.numeric], *linear.limits) - linear.mean) / linear.deviation
+        numbers = _filled(sample[rows][:, schema.numeric], linear.mean)
+        points = (np.clip(numbers, *linear.limits) - linear.mean) / linear.deviation
         places = random.permutation(distinct_rows(points))[:count]
         for _ in range(10):  # SciPy's own k-means warns of a centre that loses its points; here it is dropped
             nearest = vq(points, places)[0]

@@ -146,7 +146,7 @@ def _countable(schema: Schema, sample: Floats, states: Floats) -> bool:
         return False
     if len(states) * _VISITS <= len(sample):
         return True
-    if (states != np.round(states)).any() or (np.abs(states) > 2**53).any():
+    if (np.nan_to_num(states) % 1).any() or (np.abs(states) > 2**53).any():
         return False
     grid = math.prod(len(np.unique(column)) for column in states.T)
     return grid <= max(_SMALL_GRID, _VISITS * len(states))

@@ -10,7 +10,7 @@ from scipy import sparse
 from untriad._base.arrays import Floats, Matrix
 from untriad._base.errors import InputError, optional, whole
 from untriad._base.matrices import checked_csr
-from untriad.features.maps import MAX_FEATURES, FeatureMap, beside_ones, checked, checked_states
+from untriad.features.maps import MAX_FEATURES, FeatureMap, beside_ones, checked, stored_states
 from untriad.features.schema import Schema
 
 _PROBES = 8
@@ -30,7 +30,7 @@ class Custom(FeatureMap):
     constant: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(1, bool))
 
     def __post_init__(self) -> None:
-        self.probes = checked_states(self.schema, checked("probes", self.probes, (None, None)))
+        self.probes = stored_states("probes", self.schema, self.probes)
         self.marks = checked("marks", self.marks, (2, whole("The number of probes", len(self.probes), 1, 2 * _PROBES)))
         self.constant = checked("constant", self.constant, (1,), np.bool_)
         features = _call(self.function, self.schema, self.probes)
@@ -110,7 +110,8 @@ def _call(function: Any, schema: Schema, encoded: Floats) -> Matrix:
     if result.ndim != 2 or result.shape[0] != len(encoded):
         raise InputError(f"{wanted}, not shape {result.shape}.")
     if not np.isfinite(result.data if sparse.issparse(result) else result).all():
-        raise InputError("The feature function gave a value that is not finite.")
+        hint = " Some states have gaps, which it gets as NaN." if np.isnan(encoded).any() else ""
+        raise InputError(f"The feature function gave a value that is not finite.{hint}")
     return result
 
 

@@ -1,6 +1,7 @@
 """The users' own names for categories and actions."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad._base.errors import InputError
+from untriad.features.numerals import CODE
 
 Label = str | int | float | bool | None
 
@@ -43,7 +45,10 @@ def label_at(labels: NDArray[Any], indices: NDArray[Any]) -> NDArray[Any]:
 
 
 class LabelIndex(dict[Any, int]):
-    """Each label's position, or -1. Files lose types, so failing an exact match 2, 2.0 and "2" are the same label."""
+    """Each label's position, or -1. Files lose types, so failing an exact match 2, 2.0 and "2" are the same label.
+
+    "007" is not 7. But a spreadsheet drops the zeros, so the number 7 finds "007" if there is no other match.
+    """
 
     def __init__(self, labels: tuple[Label, ...]) -> None:
         super().__init__({label: index for index, label in enumerate(labels)})
@@ -57,7 +62,11 @@ class LabelIndex(dict[Any, int]):
                 untyped.setdefault(_untyped(label), []).append(index)
             self._untyped = untyped
         found = self._untyped.get(_untyped(value), [])
-        if isinstance(value, str) and not isinstance(_untyped(value), str):  # among texts, "007" and "7" differ
+        if isinstance(value, str) and value != value.strip():
+            return self[value.strip()]
+        if isinstance(value, str) and re.fullmatch(CODE, value):
+            return -1
+        if isinstance(value, str) and not isinstance(_untyped(value), str | bool):  # among texts, "007" and "7" differ
             found = [index for index in found if not isinstance(self._labels[index], str)]
         if len(found) > 1:
             first, second = (self._labels[index] for index in found[:2])
@@ -68,10 +77,10 @@ class LabelIndex(dict[Any, int]):
 def _untyped(value: Any) -> Any:
     value = _plain(value)
     if isinstance(value, str):
-        for parse in (int, float):
+        for parse in () if "_" in value else (int, float):  # Python would read "1_12" as 112
             try:
                 return parse(value)
             except ValueError:
                 continue
-        return {"true": True, "false": False}.get(value.lower(), unicodedata.normalize("NFC", value))
+        return {"true": True, "false": False, "": None}.get(value.lower(), unicodedata.normalize("NFC", value))
     return value

@@ -71,17 +71,23 @@ class FeatureMap(ABC):
 
 
 def checked_states(schema: Schema, encoded: Any) -> Floats:
-    """Encoded states as compiled loops need them."""
+    """Encoded states as compiled loops need them. A gap in a number is NaN."""
     states = np.ascontiguousarray(encoded, dtype=np.float64)
     if states.ndim != 2 or states.shape[1] != len(schema.columns):
         raise InputError(f"Encoded states must have shape (n, {len(schema.columns)}), not {states.shape}.")
-    if not np.isfinite(states).all():
-        row, column = np.argwhere(~np.isfinite(states))[0]
+    if np.isinf(states).any():
+        row, column = np.argwhere(np.isinf(states))[0]
         raise InputError(f"Column {schema.names[column]!r} of a state is {states[row, column]}, not a finite number.")
     for j, count in schema.categories.items():
         if len(states) and not -1 <= states[:, j].min() <= states[:, j].max() < count:
             raise InputError(f"Encoded column {schema.names[j]!r} must hold indices from -1 to {count - 1}.")
     return states
+
+
+def stored_states(name: str, schema: Schema, values: Any) -> Floats:
+    """Encoded states that may come from a file."""
+    checked(name, np.nan_to_num(values), (None, None))
+    return checked_states(schema, values)
 
 
 def checked(name: str, values: Any, shape: tuple[int | None, ...], dtype: type = np.float64) -> NDArray[Any]:
@@ -116,7 +122,9 @@ def one_hot(indices: NDArray[Any], shares: Floats) -> sparse.csr_array:
 
 def inliers(values: Floats) -> Floats:
     """The values within 20 times the distance from the median that holds nine in ten of those that differ from it."""
-    values = np.clip(values, -LARGEST, LARGEST)
+    values = np.clip(values[~np.isnan(values)], -LARGEST, LARGEST)
+    if not len(values):
+        return np.zeros(1)
     median = np.quantile(values, 0.5, method="lower")
     distances = np.abs(values - median)
     differing = distances[distances > max(4 * np.spacing(abs(median)), 1 / LARGEST)]

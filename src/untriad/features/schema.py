@@ -1,8 +1,9 @@
 """The columns of a state, and the passage between the users' own values and arrays of floats."""
 
 import json
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,14 +14,20 @@ from numpy.typing import NDArray
 from untriad._base.arrays import Floats
 from untriad._base.errors import InputError
 from untriad.features.labels import LabelIndex, label_array, label_at, plain_labels
+from untriad.features.numerals import CODE, NotationError, read_numbers
 
 
 @dataclass(frozen=True)
 class Column:
-    """A number if `labels` is None, and otherwise a category."""
+    """A number if `labels` is None, and otherwise a category.
+
+    A gap is NaN in a number, and the label None in a category. `gaps` says that a number had some, so that features
+    give them a value of their own.
+    """
 
     name: str
     labels: tuple[Any, ...] | None = None
+    gaps: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -38,33 +45,61 @@ class Column:
     def _labels(self) -> NDArray[Any]:
         return label_array(self.labels or ())
 
+    @cached_property
+    def quantity(self) -> bool:
+        """Whether the labels are whole numbers, which may be amounts, such as a stock, and need not be ids."""
+        return {type(label) for label in self.labels or ()} - {type(None)} == {int}
+
+    def as_quantity(self) -> "Column":
+        """The numeric column that these labels may be. It also encodes numbers that are not among them."""
+        return Column(self.name, gaps=None in (self.labels or ()))
+
+    def amounts(self, encoded: Floats) -> Floats:
+        """The labels of a `quantity` as numbers: its values as `as_quantity` encodes them."""
+        return self._amounts[encoded.astype(np.intp)]
+
+    @cached_property
+    def _amounts(self) -> Floats:
+        return np.array([*(self.labels or ()), None], float)
+
     def encode(self, values: NDArray[Any]) -> NDArray[Any]:
         if self.labels is None:
             return self._numbers(values)
         try:
             if values.dtype.kind in "biuf":
                 distinct, places = np.unique(values, return_inverse=True)
-                indices = np.array([self._index[value] for value in distinct.tolist()], dtype=int)[places]
-            else:
-                indices = np.fromiter(map(self._index.__getitem__, values.tolist()), int, len(values))
+                return np.array([self._index[value] for value in distinct.tolist()], dtype=int)[places]
+            cells = values.astype("M8[us]").tolist() if values.dtype.kind == "M" else values.tolist()
+            indices = np.fromiter(map(self._index.__getitem__, cells), int, len(values))
         except TypeError:
             raise InputError(f"Column {self.name!r} of the states must hold one label in each row.") from None
-        for row in np.flatnonzero(indices < 0):
-            if values[row] is None or values[row] != values[row]:
-                raise InputError(f"Column {self.name!r} of the states is empty in row {row + 1}.")
+        if self.quantity and (indices < 0).any():
+            written = self._written(cell for cell in cells if not re.fullmatch(CODE, str(cell)))
+            for row in np.flatnonzero(indices < 0):
+                indices[row] = self._index[written.get(cells[row], cells[row])]
         return indices
 
     def _numbers(self, values: NDArray[Any]) -> Floats:
         try:
             numbers = values.astype(np.float64, copy=False)
         except (TypeError, ValueError, OverflowError):
-            numbers = np.array([_number(value) for value in values])
-        if not (finite := np.isfinite(numbers)).all():
-            row = int(finite.argmin())
-            value = values[row : row + 1].tolist()[0]
-            held = "is empty or NaN" if value is None or value != value else f"holds {value!r:.60}"
-            raise InputError(f"Column {self.name!r} of the states must hold finite numbers, but row {row + 1} {held}.")
+            written = self._written(cells := values.tolist())
+            numbers = np.array(
+                [written.get(cell, _number(cell)) if isinstance(cell, str) else _number(cell) for cell in cells]
+            )
+        if (wrong := np.isinf(numbers)).any():
+            row = int(wrong.argmax())
+            raise InputError(
+                f"Column {self.name!r} of the states must hold finite numbers, but row {row + 1} holds "
+                f"{values[row : row + 1].tolist()[0]!r:.60}."
+            )
         return numbers
+
+    def _written(self, cells: Iterable[Any]) -> dict[str, float]:
+        try:
+            return read_numbers({cell for cell in cells if isinstance(cell, str)})
+        except NotationError as error:
+            raise InputError(f"Column {self.name!r} of the states: {error}") from None
 
     def decode(self, values: Floats) -> NDArray[Any]:
         return values if self.labels is None else label_at(self._labels, values.astype(np.intp))
@@ -72,7 +107,10 @@ class Column:
 
 @dataclass(frozen=True)
 class Schema:
-    """Encoded states are a float64 array n×k, in which a category holds its label's index, or -1 for a new label."""
+    """Encoded states are a float64 array n×k, in which a category holds its label's index, or -1 for a new label.
+
+    A gap in a number is NaN.
+    """
 
     columns: tuple[Column, ...]
 
@@ -94,6 +132,11 @@ class Schema:
     def categories(self) -> dict[int, int]:
         """How many labels each category has, by its position."""
         return {j: len(column.labels) for j, column in enumerate(self.columns) if column.labels is not None}
+
+    @cached_property
+    def gapped(self) -> list[int]:
+        """The positions of the numbers that are known to have gaps."""
+        return [j for j in self.numeric if self.columns[j].gaps]
 
     def encode(self, states: Any) -> Floats:
         """n×k, from a frame, a dict of columns, an array, a list of rows, labels or dicts, or one state."""
@@ -217,7 +260,8 @@ def _lists(name: str, cells: NDArray[Any]) -> NDArray[Any]:
 
 
 def _number(value: Any) -> float:
+    """NaN for a gap, and infinity for what is no number."""
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        return np.nan
+        return np.nan if str(value) in ("None", "<NA>", "NaT") else np.inf

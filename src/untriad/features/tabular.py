@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from untriad._base.arrays import Floats, Matrix
 from untriad._base.distinct import RowIndex, distinct_rows
 from untriad._base.errors import InputError
-from untriad.features.maps import FeatureMap, checked, checked_states, one_hot
+from untriad.features.maps import FeatureMap, checked_states, one_hot, stored_states
 from untriad.features.schema import Schema
 
 _MAX_ENTRIES = 2**27
@@ -23,7 +23,7 @@ class Tabular(FeatureMap):
     states: Floats
 
     def __post_init__(self) -> None:
-        states = checked_states(self.schema, checked("states", self.states, (None, None)))
+        states = stored_states("states", self.schema, self.states)
         self._index = RowIndex(len(self.schema.columns))
         if not len(states) or len(self._index.add(states)[1]) < len(states):
             raise InputError("A table needs at least one state, and its states must all differ.")

@@ -31,7 +31,8 @@ class Tiles(FeatureMap):
     """Tiling t cuts the columns `columns[starts[t]:starts[t + 1]]`, and owns the next `blocks[t]` features.
 
     Along a numeric column the cell is ⌊u·tiles + offset⌋, where u is the place in `box`, from 0 to 1. Along a category
-    it is the label. A tiling with more cells than features hashes them into its block.
+    it is the label. A tiling with more cells than features hashes them into its block. A gap has a cell of its own
+    in a column that is known to have gaps, and is otherwise the middle of the box.
     """
 
     kind: ClassVar[str] = "tiles"
@@ -56,8 +57,13 @@ class Tiles(FeatureMap):
         whole("The number of features", self.size, 1, MAX_FEATURES)
 
         # For each column: its low end, its high end, and its tiles in a unit.
-        ranges = np.empty((width, 3))
+        ranges = np.full((width, 3), np.inf)
         ranges[schema.numeric] = np.column_stack([*self.box, self.tiles / widths(self.box)])
+        self._ends, self._gaps = ranges[:, 1].copy(), np.zeros(width)
+        self._gaps[schema.numeric] = self.box.mean(axis=0)
+        for j in schema.gapped:  # past the last cell, however the grid is shifted
+            tiles = self.tiles[schema.numeric.index(j)]
+            self._gaps[j] = ranges[j, 1] = ranges[j, 0] + (tiles + 1.5) / ranges[j, 2]
         for j, count in schema.categories.items():
             ranges[j] = -1, count - 1, 1
         cells = _cells(schema, self.tiles)[self.columns]
@@ -119,6 +125,7 @@ class Tiles(FeatureMap):
     def active(self, state: Any) -> NDArray[np.int32]:
         """The features that are 1 in one encoded state of k numbers, in rising order, at the least cost."""
         found, width = np.empty(len(self.blocks), np.int32), len(self.schema.columns)
+        state = self._filled(np.asarray(state, np.float64)) if self.schema.gapped else state
         if not self._loop(np.asarray(state, np.float64).ravel(), width, self._cuts, self._grids, found):
             raise InputError(f"A state must be {width} finite numbers, not {state!r}.")
         return found
@@ -128,9 +135,15 @@ class Tiles(FeatureMap):
         require(12 * rows * count, f"Holding {count:,} tiles for each of {rows:,} states")
         found = np.empty(rows * count, np.int32)
         with no_lost_interrupts():
-            self._loop(encoded.ravel(), encoded.shape[1], self._cuts, self._grids, found)
+            self._loop(self._filled(encoded).ravel(), encoded.shape[1], self._cuts, self._grids, found)
         pointers = np.arange(0, len(found) + 1, count, dtype=np.int32 if len(found) < 2**31 - count else np.int64)
         return sparse.csr_array((np.ones(len(found)), found, pointers), shape=(rows, self.size))
+
+    def _filled(self, encoded: Floats) -> Floats:
+        gaps = np.isnan(encoded)
+        return (
+            np.where(gaps, self._gaps, np.minimum(encoded, self._ends)) if self.schema.gapped or gaps.any() else encoded
+        )
 
 
 def _within(name: str, values: Any, length: int | None, low: int, high: int) -> Integers:
@@ -141,10 +154,11 @@ def _within(name: str, values: Any, length: int | None, low: int, high: int) -> 
 
 
 def _cells(schema: Schema, tiles: Integers) -> Integers:
-    """How many cells lie along each column. A shifted grid needs one more, and so does a new label."""
+    """How many cells lie along each column. A shifted grid needs one more, and so do a new label and a gap."""
     cells = np.empty(len(schema.columns), np.int64)
     cells[schema.numeric] = tiles
     cells[list(schema.categories)] = list(schema.categories.values())
+    cells[schema.gapped] += 1
     return cells + 1
 
 

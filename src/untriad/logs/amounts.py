@@ -109,9 +109,9 @@ def spelt_as_labels(table: Table, cells: Cells) -> bool:
 
 def as_choices(table: Table, cells: Cells) -> tuple[str, Cells]:
     """The kind (text, integer or number) of a column of actions or episodes. "10%" is a label here."""
-    if cells.numerals == cells.words and table.origin.separator not in ("", ",") and cells.numerals:
-        if all(re.fullmatch(r"-?\d+(,\d+)?", text) for text in examples(table, [cells.field])):
-            (cells,) = as_amounts(table, [cells])
+    foreign = 0 < cells.numerals == cells.words and table.origin.separator not in ("", ",")
+    if foreign and all(re.fullmatch(r"-?\d+(,\d+)?", text) for text in examples(table, [cells.field])):
+        (cells,) = as_amounts(table, [cells])
     if not cells.numeric or spelt_as_labels(table, cells):
         return "text", cells
     return "integer" if cells.whole else "number", cells

@@ -38,7 +38,7 @@ def _open_steps(table: Table, steps: Field) -> None:
 def _unnest(table: Table, roles: dict[str, list[Field]]) -> None:
     size, role_of = f"len({roles['reward'][0].sql})", {field: role for role in roles for field in roles[role]}
     columns, closed = [], False
-    for field in (part for field in table.fields if field.sql for part in _lists_of(table, field, role_of)):
+    for field in [part for whole in table.fields if whole.sql for part in _lists_of(table, whole, role_of)]:
         role = role_of.get(field)
         if field.listed:
             # The states may include the one after the last step.

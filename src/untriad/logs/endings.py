@@ -71,7 +71,8 @@ def _check_end_flag(rows: Rows, lengths: Indices, ended: Flags, unflagged: Flags
             "column that says so with --terminated, or give --terminated none."
         )
     elif lone and may_include_timeouts(field) and (limit := _time_limit(lengths, False)):
-        if (piled := np.count_nonzero(ended & (lengths == limit))) > 1:
+        piled = np.count_nonzero(ended & (lengths == limit))
+        if piled > 1:
             rows.warnings.append(
                 f"{field.name!r} ends {counted(piled, 'episode')} at exactly {limit:,} steps. "
                 f"They are taken as ended; if a time limit cut them off, give --time-limit {limit}."

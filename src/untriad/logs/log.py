@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from untriad._base.arrays import Flags, Floats, Indices
 from untriad._base.distinct import distinct_rows
 from untriad._base.errors import whole
-from untriad.features import Schema
+from untriad.features import Column, Schema
 
 _BLOCK_CELLS = 2**21
 _IN_MEMORY = 2**25  # bytes of one array, past which it moves to a scratch file
@@ -120,6 +120,7 @@ class Log:
     warnings: tuple[str, ...]  # what it could not say, and the option that settles it
     _store: Store
     step: str | None = None  # the last column of `schema`, if it is the step, added because episodes end at a fixed one
+    _ids: Column | None = None  # the first column as it is stored, if `schema` has it as a quantity
 
     @property
     def n_rows(self) -> int:
@@ -131,15 +132,42 @@ class Log:
     def __str__(self) -> str:
         return "\n".join((*(f"Warning: {line}" for line in self.warnings), *self.summary))
 
+    def as_quantities(self) -> "Log":
+        """The same log, with a state of whole numbers as amounts rather than ids, so that features can generalise."""
+        first, *others = self.schema.columns
+        if not first.quantity or len(first.labels or ()) < 2:
+            return self
+        return replace(self, schema=Schema((first.as_quantity(), *others)), _ids=first)
+
+    def suited_to(self, features: Any) -> "Log":
+        """Features that generalise, if asked for by name, take whole numbers as amounts."""
+        return self.as_quantities() if isinstance(features, str) and features not in ("auto", "tabular") else self
+
+    @property
+    def own_schema(self) -> Schema:
+        """The states as the user's policies know them: without an added step, and with ids as ids."""
+        first, *others = self.schema.columns
+        return Schema((self._ids or first, *others[: len(others) - (self.step is not None)]))
+
+    def own_states(self, states: Floats) -> Floats:
+        """Encoded states of `schema`, as `own_schema` encodes them."""
+        own = states[:, : len(self.own_schema.columns)]
+        return own if self._ids is None else self._ids.encode(own[:, 0])[:, None].astype(float)
+
+    def _as_in_schema(self, stored: Floats) -> Floats:
+        if self._ids is not None:
+            stored[:, 0] = self._ids.amounts(stored[:, 0])
+        return stored
+
     def chunks(self, rows: int | None = None) -> Iterator[Chunk]:
         """One pass, `rows` transitions at a time; by default about 16 MB. An episode may span chunks."""
         for block in self._store.blocks(None if rows is None else whole("rows", rows)):
-            yield Chunk(**block)
+            yield Chunk(**block | {name: self._as_in_schema(block[name]) for name in ("states", "next_states")})
 
     def sample(self, n: int, seed: int = 0) -> Floats:
         """The encoded states of `n` rows drawn without replacement, or of all rows if there are no more."""
         chosen = np.sort(np.random.default_rng(seed).choice(self.n_rows, min(n, self.n_rows), replace=False))
-        return self._store.pick("states", chosen)
+        return self._as_in_schema(self._store.pick("states", chosen))
 
     def distinct_states(self, limit: int) -> Floats | None:
         """Every state that is acted in or bootstrapped from, sorted; None if there are more than `limit`."""
@@ -151,4 +179,4 @@ class Log:
             seen = distinct_rows(np.concatenate((seen, states, following[new])))
             if len(seen) > limit:
                 return None
-        return seen
+        return self._as_in_schema(seen)

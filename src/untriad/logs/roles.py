@@ -244,6 +244,8 @@ def _named(table: Table, role: str, names: Names) -> list[Field]:
 def _listing(table: Table) -> str:
     names = [repr(field.name[:60]) for field in table.fields]
     listing = f"Its columns are {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
+    for name, fault in table.origin.unusable.items():
+        return f"{listing} {name!r} {fault}."
     if len(names) == 1:
         return f"{listing} It reads as one column: look for a title, or a row of another length."
     if any(re.fullmatch(r"column\d+|C\d+|[-\d.]+(_\d+)?", field.name) for field in table.fields[1:]):

@@ -41,7 +41,8 @@ class Rows:
         self._named_propensity = "propensity" in named
         fields = spread_roles(table, {role: given for role, given in roles.items() if role != "propensity"})
         with self._optional_propensities():
-            fields |= {"propensity": table.spread(field) for field in roles.get("propensity", ())}
+            for field in roles.get("propensity", ()):
+                fields["propensity"] = table.spread(field)
         sniffed, warned = sniff(table, fields), len(self.warnings)
         try:
             readings = self._load(fields, sniffed)
@@ -163,15 +164,17 @@ class Rows:
 
     def _column(self, i: int, kind: str) -> Column:
         name = self.cells["state"][i].field.name
-        if kind == "number":
-            return Column(name, None)
         roles = [role for role in ("state", "next_state") if role in self.cells]
+        gaps = [self._gap(role, i) for role in roles if not self.cells[role][i].full]
+        has_gaps = bool(gaps and self.table.one(f"FROM steps WHERE {' OR '.join(gaps)} LIMIT 1"))
+        if kind == "number":
+            return Column(name, gaps=has_gaps)
         names = [f"{role}_{i}" for role in roles]
         labels = self._distinct(names, MAX_LABELS)
         # Whole numbers that hardly ever repeat are amounts: nothing could be learned about them as ids.
         scarce = len(labels) > min(MAX_LABELS, max(1000, self.count // 2))
         if kind == "integer" and scarce:
-            return Column(name, None)
+            return Column(name, gaps=has_gaps)
         if len(labels) > MAX_LABELS:
             raise InputError(
                 f"{self.table.name}: {name!r} has more than {MAX_LABELS:,} categories, which is the limit."
@@ -181,14 +184,15 @@ class Rows:
                 f"{name!r} has {len(labels):,} different texts, such as {labels[0]!r:.40}, and each counts as a label. "
                 "If they are amounts, write them as plain numbers."
             )
-        gaps = [self._gap(role, i) for role in roles if not self.cells[role][i].full]
-        has_gaps = gaps and self.table.one(f"FROM steps WHERE {' OR '.join(gaps)} LIMIT 1")
-        return Column(name, (*self._encode(names, labels), *[None] * bool(has_gaps)))
+        return Column(name, (*self._encode(names, labels), *[None] * has_gaps))
 
     def _gap(self, role: str, i: int) -> str:
         """SQL for a gap in this field. A next state or a closing row with nothing in it is no state at all."""
         some = " OR ".join(f"{role}_{j} IS NOT NULL" for j in range(len(self.cells[role])))
-        return f"({role}_{i} IS NULL AND ({some}{' OR NOT idle' * (role == 'state')}))"
+        if role == "state":
+            return f"(state_{i} IS NULL AND ({some} OR NOT idle))"
+        going = " AND terminated_0 IS DISTINCT FROM 1" if "terminated" in self.cells else ""
+        return f"(next_state_{i} IS NULL AND ({some}){going})"
 
     def has_blank_states(self) -> bool:
         """Whether some decision was taken in a state that is all gaps."""

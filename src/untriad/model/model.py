@@ -119,6 +119,8 @@ class Model:
                     unseen |= new
             elif given[name].dtype.kind in "iu":
                 states[name] = given[name]
+            elif j not in self.schema.gapped:
+                unseen |= np.isnan(encoded[:, j])
         if isinstance(self.features, Tabular):
             unseen |= self.features.indices(encoded) < 0
         return Predictions(states, label_at(self._labels, choices), values, int(unseen.sum()))

@@ -2,12 +2,13 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad._base.archives import MAX_UNPACKED_BYTES
+from untriad._base.archives import MAX_UNPACKED_BYTES, read_archive
 from untriad._base.errors import InputError
 from untriad._base.files import replacing
 from untriad._base.strict_json import strict
@@ -42,7 +43,7 @@ def write(path: str | os.PathLike[str], model: dict[str, Any]) -> None:
         "format": FORMAT,
         "version": VERSION,
         "features": features.kind,
-        "columns": [{"name": column.name, "labels": column.labels} for column in features.schema.columns],
+        "columns": [_described(column) for column in features.schema.columns],
         "actions": model["actions"],
         "layout": model["layout"] and vars(model["layout"]),
         "info": model["info"],
@@ -137,5 +138,22 @@ def _layout(entry: Any) -> Layout:
     return Layout(tuple(leaves), _entry(entry, "masked", bool))
 
 
+def _described(column: Column) -> dict[str, Any]:
+    return {"name": column.name, "labels": column.labels} | ({"gaps": True} if column.gaps else {})
+
+
 def _column(entry: Any) -> Column:
-    return Column(_entry(entry, "name", str), None if entry.get("labels") is None else _labels(entry, "labels"))
+    name = _entry(entry, "name", str)
+    return Column(name, None if entry.get("labels") is None else _labels(entry, "labels"), entry.get("gaps") is True)
+
+
+def check_replaceable(path: str | os.PathLike[str], option: str) -> None:
+    """Refuse a path for a model if saving there would lose anything but an earlier model."""
+    if os.path.isdir(path):
+        raise InputError(f"Cannot write {path}: it is a folder. Give {option} the name of a file.")
+    if not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path)):
+        return
+    with suppress(InputError):
+        if os.path.isfile(path) and _header(read_archive(path, only="header")):
+            return
+    raise InputError(f"{path} exists and is not a model, so it is left as it is. Give {option} another name.")

@@ -35,7 +35,7 @@ def evaluate(
     `algorithm` is a `QEvaluation` or a `DifferentialQEvaluation`. `shrinkage` is in observations.
     """
     settings = checked(False, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
-    log = read_log(log)
+    log = read_log(log).suited_to(features)
     chosen = policy_for_log(policy, log)
     estimator = Estimator(log, chosen, features, settings, progress)
     found, fit = value_of(estimator.pilot, given, settings, estimator.logged)

@@ -49,7 +49,7 @@ def learn(
     The options are those of `evaluate`. `algorithm` is a `QLearning` or a `DifferentialQLearning`.
     """
     settings = checked(True, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
-    log = read_log(log)
+    log = read_log(log).suited_to(features)
     estimator = Estimator(log, None, features, settings, progress)
     stats = estimator.pilot
     folds = _splits(estimator.folds)

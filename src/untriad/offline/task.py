@@ -65,7 +65,9 @@ def survey(log: Log, discount: float, average: bool) -> Task:
     mean = total / log.n_rows
     spread = math.sqrt(max(squares / log.n_rows - mean**2, 0.0))
     if average:
-        return Task(1.0, True, (min(going[0], last[0]), max(going[1], last[1])), 0.0, spread, origin + mean)
+        # Runs that are cut off show their first steps more often than the long run does, so their mean is no rate.
+        rate = origin + mean if log.n_episodes - endings <= 1 else None
+        return Task(1.0, True, (min(going[0], last[0]), max(going[1], last[1])), 0.0, spread, rate)
     if discount == 1 and not endings:
         raise InputError(
             "No episode in the log ends, so returns at a discount of 1 are not finite. Name the column of endings "

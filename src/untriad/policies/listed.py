@@ -61,7 +61,9 @@ def _rows(table: Any, domain: Domain, name: str) -> Rows:
         return _of_mapping(table.to_dict(), domain, name) if hasattr(table, "iloc") else _of_array(table, domain, name)
     from untriad.logs import read_columns  # DuckDB is slow to load
 
-    return _of_columns(read_columns(table, name, as_text=_worded(domain)), domain, name)
+    usual = ("state", *(f"state_{j}" for j in range(len(domain.schema.columns))))
+    needed = (*domain.schema.names, *usual, "action", *_PROBABILITY)
+    return _of_columns(read_columns(table, name, as_text=_worded(domain), needed=needed), domain, name)
 
 
 def _worded(domain: Domain) -> list[str]:

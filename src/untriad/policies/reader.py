@@ -24,9 +24,7 @@ def read_policy(policy: Any, domain: Domain, role: str = "policy") -> Policy:
         if not os.path.exists(path):
             words = "'uniform'" if domain.observe else "'uniform' or 'logged'"
             raise InputError(f"The {role} {name!r} is not {words}, and there is no such file.")
-        # A model may be saved under any name, but a spreadsheet is a zip file too.
-        suffix = path.suffix.lower()
-        if suffix == ".npz" or (path.is_file() and suffix not in (".xlsx", ".ods") and zipfile.is_zipfile(path)):
+        if is_model(path):
             return Policy(name, domain, _model_weights(load_model(path), domain, name))
         return Policy(name, domain, table_weights(policy, domain, name))
     if isinstance(policy, Model):
@@ -34,6 +32,15 @@ def read_policy(policy: Any, domain: Domain, role: str = "policy") -> Policy:
     if callable(policy):
         return Policy("function", domain, _function_weights(policy, domain, f"the {role} function"), random=True)
     return Policy("table", domain, table_weights(policy, domain, f"the {role} table"))
+
+
+def is_model(policy: Any) -> bool:
+    """Whether this is a model, or its file. That may have any name, but a workbook is a zip file too."""
+    if not isinstance(policy, str | os.PathLike):
+        return isinstance(policy, Model)
+    path = Path(os.path.expanduser(policy))
+    workbook = path.suffix.lower().startswith((".xls", ".ods"))
+    return path.suffix.lower() == ".npz" or (os.path.isfile(path) and not workbook and zipfile.is_zipfile(path))
 
 
 def _model_weights(model: Model, domain: Domain, name: str) -> Weights:
@@ -86,7 +93,10 @@ def _function_weights(function: Callable[[Any], Any], domain: Domain, name: str)
 
 
 def _call_on_many(function: Callable[[Any], Any], states: Floats, domain: Domain) -> np.ndarray:
-    columns = list(domain.schema.decode(states).values())
+    columns = [
+        column.amounts(each) if column.quantity and column.as_quantity().gaps else column.decode(each)
+        for column, each in zip(domain.schema.columns, states.T, strict=True)
+    ]
     labelled = len(columns) == len(domain.schema.categories) == 1
     values = columns[0] if labelled else np.column_stack(columns) if columns else states
     wanted = f"A policy function takes many states (here {values.shape}), and gives actions or rows of probabilities"

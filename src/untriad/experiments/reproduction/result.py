@@ -11,6 +11,7 @@ from typing import Any, Self
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from untriad._base.errors import InputError
 from untriad._base.files import replacing
 from untriad.experiments.simulation.runner import Runs
 from untriad.plots import canvas
@@ -32,6 +33,8 @@ class Reproduction:
     def save(self, folder: Path, name: str) -> Self:
         """Write the figure and both tables, and return a copy that lists the files."""
         image, summary, curves = (folder / f"{name}{ending}" for ending in (".png", ".csv", "-curves.csv"))
+        for path, rows in ((image, None), (summary, self.summary), (curves, self.curves)):
+            _check_own(path, rows)
         canvas.save(self.figure, image)
         _write_csv(self.summary, summary)
         _write_csv(self.curves, curves)
@@ -54,6 +57,17 @@ def finish(ax: Axes, title: str, xlabel: str, ylabel: str) -> None:
     ax.margins(x=0)
     ax.grid(alpha=0.25)
     ax.spines[["top", "right"]].set_visible(False)
+
+
+def _check_own(path: Path, rows: Rows | None) -> None:
+    """Only an earlier figure, or a table with the header of `rows`, may be replaced."""
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        start = file.read(4096)
+    header = next(csv.reader(start.decode(errors="replace").replace("\0", "").splitlines()), [])
+    if start and not (b"Matplotlib" in start if rows is None else header == list(rows[0])):
+        raise InputError(f"{path} exists and is not from an earlier run, so it is left as it is. Give another folder.")
 
 
 def _write_csv(rows: Rows, path: Path) -> None:

@@ -61,7 +61,7 @@ def _skim(blocks: Iterator[bytes], regular: bool) -> tuple[bytes, bool]:
     sample, returns = b"", None
     for block in blocks:
         if not sample and not block.isascii():
-            sample = block
+            sample = _whole_characters(block)
         if returns is None:
             returns = b"\r\n" in block
         if regular:
@@ -71,6 +71,14 @@ def _skim(blocks: Iterator[bytes], regular: bool) -> tuple[bytes, bool]:
         if sample and not regular:
             break
     return sample, regular
+
+
+def _whole_characters(block: bytes) -> bytes:
+    """A long line may be cut inside a character of UTF-8, and any line inside one of UTF-16."""
+    end = len(block) // 2 * 2
+    while end > _BLOCK and block[end - 1] > 127:
+        end -= 2
+    return block[:end] if end > _BLOCK else block
 
 
 def _encoding(sample: bytes, origin: Origin) -> str:

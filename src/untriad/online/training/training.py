@@ -11,6 +11,7 @@ from untriad.algorithms import Algorithm, make_algorithm
 from untriad.algorithms.named import default_algorithm
 from untriad.algorithms.schedules import AUTO
 from untriad.environments import as_environment, name_of, opened, problem_of, time_limit
+from untriad.model.storage import check_replaceable
 from untriad.online.training.agent import Plan
 from untriad.online.training.checkpoints import Checkpoints, deferred_interrupt, file_digest
 from untriad.online.training.recorder import Recorder
@@ -108,6 +109,9 @@ def check_files(**paths: File) -> None:
                 raise InputError(f"Cannot write {path}: it is a folder. Give {role} the name of a file.")
             if (other := roles.setdefault(Path(path).resolve(), role)) != role:
                 raise InputError(f"{path} is given as both {other} and {role}. Give each a file of its own.")
+    for role in ("out", "checkpoint"):
+        if (path := paths.get(role)) is not None:
+            check_replaceable(path, role)
 
 
 def _algorithm(given: Algorithm | str | None, discount: Any, average_reward: bool, policy: Any) -> Algorithm:
