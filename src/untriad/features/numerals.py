@@ -55,7 +55,7 @@ def is_numeral(text: str) -> bool:
 
 def points_may_group(texts: Iterable[str]) -> bool:
     """Whether each of these plain numbers could be whole, if points part thousands."""
-    return all(_EITHER.fullmatch(text.strip()) for text in texts)
+    return all(_EITHER.fullmatch(text.strip()) or text.strip().lower() in GAPS for text in texts)
 
 
 def _proofs(texts: Iterable[str]) -> dict[str, str]:

@@ -38,9 +38,9 @@ def as_amounts(table: Table, group: Sequence[Cells]) -> list[Cells]:
 
 def points_in_doubt(table: Table, sample: Sequence[Any], late: bool = False) -> bool:
     """Whether the points in a column that starts so may part thousands. With `late`, hundreds may yet come."""
-    texts = {text for text in sample if text and text.strip().lower() not in numerals.GAPS}
     if table.decimal is not None:
         return table.decimal == ","
+    texts = set(sample) - {None}
     if not numerals.points_may_group(texts):
         return False
     foreign = table.origin.separator not in ("", ",")

@@ -144,7 +144,8 @@ def _empty(states: np.ndarray) -> Flags:
 def _label_gaps(rows: Rows, states: np.ndarray) -> np.ndarray:
     """In a category, a gap is the last label."""
     for j, count in rows.schema.categories.items():
-        states[np.isnan(states[:, j]), j] = count - 1
+        if (gaps := np.isnan(states[:, j])).any():
+            states[gaps, j] = count - 1
     return states
 
 
@@ -153,7 +154,7 @@ def _differ(rows: Rows, one: np.ndarray, other: np.ndarray) -> Flags:
     differ = np.zeros(len(one), bool)
     for i, (a, b) in enumerate(zip(one.T, other.T, strict=True)):  # a column at a time stays in the cache
         exact = rows.schema.columns[i].labels is not None or rows.cells["state"][i].whole
-        differ |= abs(a - b) > (0 if exact else 1e-6 * abs(b))
-        if not (rows.cells["state"][i].full and rows.cells["next_state"][i].full):
-            differ |= np.isnan(a) != np.isnan(b)
+        unlike = np.flatnonzero(a != b)
+        a, b = a[unlike], b[unlike]
+        differ[unlike] |= (np.isnan(a) != np.isnan(b)) | (abs(a - b) > (0 if exact else 1e-6 * abs(b)))
     return differ

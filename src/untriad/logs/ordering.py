@@ -10,7 +10,7 @@ from untriad.logs.roles import is_named
 from untriad.logs.tables import Table
 from untriad.logs.times import AmbiguousDatesError, read_times
 
-_ROWS, _COLUMNS = 10_000, 8  # on which two orders are compared
+_ROWS, _COLUMNS = 5000, 8  # on which two orders are compared
 _FEWEST_PAIRS, _CLEARLY = 100, 0.9
 
 
@@ -66,10 +66,16 @@ class Ordering:
             self._keep_file_order("does not hold a time in every row")
 
     def _order_episodes(self) -> None:
+        # One pass shows that a clean log is in order and has no ties.
+        if not self._first(
+            "episode_0, time_0", "episode_0 < prior_0 OR (episode_0 = prior_0 AND (time_0 > prior_1) IS NOT true)"
+        ):
+            return
         if self._sort("episode_0, time_0") and not self.named:
             better = self._file_order_is_better()
             if better:
-                return self._keep_file_order("would put the rows in an order that the other columns contradict")
+                self._keep_file_order("would put the rows in an order that the other columns contradict")
+                return
             if better is None and self.doubtful and self._erratic():
                 self.table.origin.warnings.append(
                     f"The rows of each episode were sorted by {self.name!r}. If it is a duration, give --time none."
@@ -125,7 +131,10 @@ class Ordering:
 
     def _file_order_is_better(self) -> bool | None:
         """None if the other columns cannot tell."""
-        timed, filed = self._misfit(by_time=True), self._misfit(by_time=False)
+        timed = self._misfit(by_time=True)
+        if "next_state" in self.cells and not timed.contradictions:
+            return False
+        filed = self._misfit(by_time=False)
         if timed.contradictions != filed.contradictions:
             return 2 * filed.contradictions < timed.contradictions
         if min(timed.disorder, filed.disorder) < _CLEARLY * max(timed.disorder, filed.disorder):

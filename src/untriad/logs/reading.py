@@ -103,9 +103,9 @@ def _assemble(
     masks = _masks_by_state(rows, linked)
     store, read, episodes = Store(), 0, 0
     # With no row to leave out, most arrays are final already.
-    final = set() if counts["dropped"] else linked.names - {"actions", "masked", "next_mask"}
+    final = set() if counts["dropped"] else linked.names - {"masked", "next_mask"}
     final -= {"states", "next_states"} if horizon else set()
-    changing = linked.names - final | (set() if masks is None else {"next_states"})
+    changing = linked.names - final | {"actions"} | (set() if masks is None else {"next_states"})
     for block in linked.blocks(None, *changing):
         source = slice(read, read := read + len(block["actions"]))
         chosen = kept[source]

@@ -134,7 +134,7 @@ class Rows:
 
     def _distinct(self, names: list[str], limit: int, where: str = "true") -> np.ndarray:
         """Up to `limit` + 1 values, sorted."""
-        union = " UNION ALL ".join(f"SELECT {name} AS v FROM steps WHERE {where}" for name in names)
+        union = " UNION ALL ".join(f"SELECT DISTINCT {name} AS v FROM steps WHERE {where}" for name in names)
         query = f"SELECT DISTINCT v FROM ({union}) WHERE v IS NOT NULL ORDER BY v LIMIT {limit + 1}"
         return np.asarray(self.table.connection.execute(query).fetchnumpy()["v"])
 

@@ -13,7 +13,9 @@ from untriad.logs.roles import FLAGS
 from untriad.logs.tables import Field, Table
 
 _LABELLED = ("state", "next_state", "action", "episode", "policy_column")
-_WORD = re.compile(r"[^\W\d_]{2}|\d[-/:]\d.*[-/:]\d")  # or a date or a time
+_WORDS = 20  # different ones that a column of states must start with, unless it has fewer
+_INTEGER, _CODE = re.compile("-?[1-9][0-9]*|0"), re.compile(f" *({numerals.CODE}) *")
+_WORD = re.compile(r"^[^\W\d_]|[^\W\d_]{2}|\d[-/:]\d.*[-/:]\d")  # or a date or a time
 
 
 def sniff(table: Table, fields: dict[str, list[Field]]) -> dict[tuple[str, int], Cells]:
@@ -31,13 +33,19 @@ def sniff(table: Table, fields: dict[str, list[Field]]) -> dict[tuple[str, int],
 
 
 def _labels(field: Field, role: str, values: Sequence[Any]) -> Cells | None:
-    """One word is enough to make text of actions, episodes or times, whatever the later rows hold."""
-    word = values[0]
-    if role not in ("action", "episode", "time") or not isinstance(word, str) or not _WORD.search(word):
-        return None
-    if word.strip().lower() in numerals.GAPS or numerals.is_numeral(word.strip()) or "inf" in word.lower():
-        return None
-    return Cells(field, "NULL::DOUBLE", words=len(values))
+    """One word makes text of actions, episodes or times. In a state, it may stand for a gap among numbers."""
+    if role in ("state", "next_state"):
+        starts = list(dict.fromkeys(values))[:_WORDS]
+        worded = len(starts) > 1 and all(map(_is_word, starts))
+    else:
+        worded = role in ("action", "episode", "time") and _is_word(values[0])
+    return Cells(field, "NULL::DOUBLE", words=len(values)) if worded else None
+
+
+def _is_word(cell: Any) -> bool:
+    if not isinstance(cell, str) or not _WORD.search(cell := cell.strip()):
+        return False
+    return not (cell.lower() in (*numerals.GAPS, "inf", "-inf", "infinity") or numerals.is_numeral(cell))
 
 
 def _numbers(table: Table, field: Field, role: str, name: str, values: Sequence[Any]) -> Cells | None:
@@ -53,22 +61,24 @@ def _numbers(table: Table, field: Field, role: str, name: str, values: Sequence[
         if not largest < 9.2e18:  # NaN too
             return None
         whole, small = bool((numbers == np.trunc(numbers)).all()), bool(largest < 2e9)
-        doubt = not field.typed and role not in FLAGS and points_in_doubt(table, values)
-        if doubt and any("." in text for text in distinct):
+        pointed = not field.typed and any("." in text for text in distinct)
+        doubt = (pointed or (role == "reward" and not field.typed)) and points_in_doubt(table, values)
+        if doubt and pointed and role not in FLAGS:
             return None
         # Nothing rests on rewards being whole, and their first fraction may come late.
         whole &= role != "reward" or doubt
+        spelt = not field.typed and (role in _LABELLED or doubt)  # so that its text counts, and not just its value
         cell, bound = f"{field.sql}::VARCHAR", "2e9" if small else "9.2e18"
         if whole and small and field.typed and "INT" in field.type:
             parsed, proof = cast(field, "INTEGER"), f"{name} IS NOT NULL"
-        elif whole and not field.typed and all(re.fullmatch(r"-?[1-9][0-9]*|0", text) for text in distinct):
+        elif whole and spelt and all(map(_INTEGER.fullmatch, distinct)):
             # A label such as 007 is another text once it has been a number.
             parsed, proof = cast(field, "INTEGER" if small else "BIGINT"), f"{name}::VARCHAR = {cell}"
-        elif role in _LABELLED and not field.typed and any(re.fullmatch(numerals.CODE, t.strip()) for t in distinct):
+        elif spelt and any(map(_CODE.fullmatch, distinct)):
             return None
         elif whole:
             parsed, proof = cast(field), f"{name} = trunc({name}) AND abs({name}) < {bound}"
-            if role in _LABELLED and not field.typed:
+            if spelt:
                 if not all("." in text for text in distinct):
                     return None
                 proof += f" AND contains({cell}, '.')"

@@ -18,8 +18,6 @@ from untriad.logs.sources.frames import attach_frame
 from untriad.logs.sources.origin import MAX_COLUMNS, Origin, check_width
 from untriad.logs.sources.paths import attach_path
 
-_HEAD = 200  # rows
-_SAMPLE_CELLS = 2**14
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL[\d(), ]*|BOOLEAN")
 
 
@@ -52,7 +50,7 @@ class Table:
         check_width(self.name, len(given.columns))
         kinds = list(map(str, given.types))
         texts = ", ".join(f"#{j + 1}" if kind == "VARCHAR" else "NULL" for j, kind in enumerate(kinds))
-        self._texts = list(zip(*self.all(f"SELECT {texts} FROM {relation} LIMIT {_HEAD}"), strict=True))
+        self._texts = list(zip(*self.all(f"SELECT {texts} FROM {relation} LIMIT {_rows(len(kinds))}"), strict=True))
         if not self._texts:
             raise InputError(f"{self.name} is empty: it has no rows.")
         self._samples: dict[Field, tuple[Any, ...]] = {}
@@ -64,6 +62,8 @@ class Table:
                 sql, kind = rf"regexp_extract_all({sql}, '[^\s,;\[\]()]+')", "VARCHAR[]"
             selected.append(f"{sql} AS c{j}")
             self.fields.append(Field(column.strip(), f"c{j}", kind))
+            if kind == "VARCHAR":
+                self._samples[self.fields[-1]] = self._texts[j]
         self.fields += [Field(name, "", "") for name in self.origin.unusable]
         renamed = f"SELECT {', '.join(selected)} FROM {relation}"
         self.all(f"CREATE OR REPLACE VIEW source AS SELECT *, row_number() OVER () AS place FROM ({renamed})")
@@ -85,14 +85,14 @@ class Table:
         """The first cells of each field: numbers where it is typed, and otherwise text."""
         if new := [field for field in dict.fromkeys(fields) if field not in self._samples]:
             selected = ", ".join(field.sql if field.typed else f"{field.sql}::VARCHAR" for field in new)
-            rows = self.all(f"SELECT {selected} FROM source LIMIT {max(_HEAD, _SAMPLE_CELLS // max(len(new), 8))}")
+            rows = self.all(f"SELECT {selected} FROM source LIMIT {_rows(len(new))}")
             self._samples |= zip(new, zip(*rows, strict=True), strict=True)
         return [self._samples[field] for field in fields]
 
     @cached_property
     def usual_decimal(self) -> str | None:
         """The decimal mark of the columns whose first cells leave no doubt, if they agree."""
-        marks = {sole_mark(texts) for texts in self._texts} - {None}
+        marks = {sole_mark(texts[:200]) for texts in self._texts} - {None}
         # Between commas, a quoted "1,2" is as likely a pair of labels, and says nothing of other columns.
         return marks.pop() if marks == {"."} or (marks == {","} and self.origin.separator not in ("", ",")) else None
 
@@ -144,6 +144,11 @@ class Table:
         if field.listed:  # an image is refused after one of its rows, not after a scan for each pixel
             check_width(f"{self.name}: {field.name!r}", len(parts) * len(first))
         return first + [leaf for part in parts[1:] for leaf in self.spread(part)]
+
+
+def _rows(columns: int) -> int:
+    """How many to sample."""
+    return min(max(2**14 // columns, 200), 1024)
 
 
 def _written_lists(values: Sequence[str | None]) -> bool:
