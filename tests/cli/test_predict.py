@@ -51,6 +51,14 @@ def test_forms_of_a_table(predict, name, text):
     }
 
 
+def test_amounts_gaps_and_unused_columns(predict):
+    outcome = predict(line(), "obs_0;obs_1;fee;tags\n0,5 €;25%;1.234;[1]\nn/a;50%;2.345;[1, 2]\n")
+    assert outcome.out == "obs_0,obs_1,action,value\n0.5,0.25,0,0.5\n,0.5,2,0.5\n"
+    assert "1 of 2 rows" in outcome.err
+    assert "--decimal" in predict(line(), "obs_0;obs_1\n1.234;1\n").err
+    assert predict(line(), "obs_0;obs_1\n1.234;1\n", "--decimal", ",").out.endswith("\n1234,1,0,3.0\n")
+
+
 def test_a_mask(predict):
     text = 'obs_0,obs_1,can\n1,0,"[false,true]"\n1,0,"[false,false]"\n'
     assert predict(line(), text, "--mask", "can").out == "obs_0,obs_1,action,value\n1,0,2,0.0\n1,0,,0.0\n"

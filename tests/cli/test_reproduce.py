@@ -25,3 +25,10 @@ def test_json_lists_what_was_written(cli, tmp_path):
     assert list(figures) == ["baird-ridge"]
     assert set(figures["baird-ridge"]["files"]) == set(map(str, tmp_path.iterdir()))
     assert len(figures["baird-ridge"]["summary"]) == 18
+
+
+def test_only_its_own_files_are_replaced(cli, tmp_path):
+    assert [cli("reproduce baird --out", tmp_path).code for _ in range(2)] == [0, 0]
+    (tmp_path / "baird.csv").write_text("state,action,reward\n")
+    assert "not from an earlier run" in cli("reproduce baird --out", tmp_path).err
+    assert (tmp_path / "baird.csv").read_text() == "state,action,reward\n"

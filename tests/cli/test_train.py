@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import untriad as ut
 
@@ -24,10 +25,11 @@ def test_the_summary_says_what_was_capped_and_not_saved(cli):
 
 def test_a_diverged_run_exits_1_and_leaves_the_model(cli, tmp_path):
     out = tmp_path / "model.npz"
-    out.write_bytes(b"an earlier model")
+    earlier = (Path(__file__).parents[1] / "data" / "format-1" / "tabular.npz").read_bytes()
+    out.write_bytes(earlier)
     outcome = cli("train w-to-2w --steps 20000 --no-target --ridge 0 --step-size 0.1 --json --out", out)
     assert (outcome.code, json.loads(outcome.out)["status"]) == (1, "diverged")
-    assert out.read_bytes() == b"an earlier model"
+    assert out.read_bytes() == earlier
 
 
 def test_bad_input_exits_2(cli, tmp_path):

@@ -192,7 +192,7 @@ def test_bad_requests(kind, options, message):
 
 
 @pytest.mark.parametrize("kind", ["tabular", "tiles"])
-@pytest.mark.parametrize("state", [[1.0], [1.0, 2, 3], [0, np.nan]])
+@pytest.mark.parametrize("state", [[1.0], [1.0, 2, 3], [0, np.inf]])
 def test_compiled_loops_refuse_a_wrong_state(kind, state):
     features = fit_features(kind, numbers(2), np.eye(2))
     with pytest.raises(InputError, match="2 finite numbers"):

@@ -69,6 +69,25 @@ def test_decoding_converts_no_label():
     assert [(type(each), each) for each in decoded] == [(type(each), each) for each in labels]
 
 
+def test_digits_that_spell_another_label():
+    assert Schema((Column("s", (7, 112)),)).encode(["007", "1_12", " 7", "$112"])[:, 0].tolist() == [-1, -1, 0, 1]
+    assert Schema((Column("s", ("1_12",)),)).encode([112, "11_2", "1_12"])[:, 0].tolist() == [-1, -1, 0]
+
+
+@pytest.mark.parametrize("gap", [None, np.nan, "", pd.NA])
+def test_a_gap_is_nan_in_a_number_and_a_label_in_a_category(gap):
+    states = pd.DataFrame({"age": [1, gap], "ward": ["er", gap]})
+    assert_array_equal(MIXED.encode(states), [[1, 1], [np.nan, -1]])
+    assert_array_equal(Schema((Column("ward", ("er", None)),)).encode(states), [[0], [1]])
+
+
+def test_whole_numbers_may_be_a_quantity():
+    stock = Column("stock", (3, 10, None))
+    assert [each.quantity for each in (stock, *MIXED.columns, Column("on", (False, True)))] == [True, *[False] * 3]
+    assert_array_equal(stock.amounts(np.array([1.0, 0, 2, -1])), [10, 3, np.nan, np.nan])
+    assert_array_equal(Schema((stock.as_quantity(),)).encode([7, None]), [[7], [np.nan]])
+
+
 def test_no_states():
     assert_array_equal(MIXED.encode([]), np.empty((0, 2)))
 
@@ -79,12 +98,11 @@ def test_no_states():
         (MIXED, {"age": [1]}, "no column 'ward'"),
         (MIXED, {"age": [1, "old"], "ward": ["er", "er"]}, "'age'.*row 2 holds 'old'"),
         (MIXED, {"age": [1, 2], "ward": ["er"]}, "equally long"),
-        (MIXED, pd.DataFrame({"age": [1, 2], "ward": pd.array(["er", None], "string")}), "'ward'.*empty in row 2"),
+        (MIXED, {"age": ["1.5", "2,5"], "ward": ["er", "er"]}, "'age'.*different decimal marks"),
         (LISTED, np.array([[1, 2], [3, np.inf]]), "'obs_1'.*row 2 holds inf"),
         (LISTED, np.zeros((4, 3)), r"2 columns.*\(4, 3\)"),
         (LISTED, [[1, 2], [3]], "equally long"),
         (LISTED, {"obs": [[1, 2, 3]]}, "lists of 2 values"),
-        (IDS, None, "empty in row 1"),
     ],
 )
 def test_bad_states(schema, states, message):

@@ -2,13 +2,9 @@
 
 import numpy as np
 import pytest
+from known_logs import whole
 
 from untriad import InputError, read_log
-from untriad.logs import Chunk
-
-
-def whole(log):
-    return Chunk(*(None if parts[0] is None else np.concatenate(parts) for parts in zip(*log.chunks(), strict=True)))
 
 
 def walks(lengths, **more):
@@ -121,8 +117,12 @@ def test_shuffled_rows_across_blocks_and_scratch_files(seed, monkeypatch):
     }
     order = random.permutation(size)
     log = read_log({name: values[order] for name, values in columns.items()})
-    rows, kept = whole(log), np.flatnonzero(done | ~last)
-    np.testing.assert_array_equal(rows.rewards, kept)
+    rows = whole(log)
+    kept = rows.rewards.astype(int)
+    np.testing.assert_array_equal(kept[~rows.terminated], np.flatnonzero(~last))
+    assert (np.diff(kept) > 0).all()
+    # The endings lose the share that the other rows do.
+    assert rows.terminated.sum() / done.sum() == pytest.approx((~last).sum() / (~done).sum(), abs=0.04)
     np.testing.assert_array_equal(rows.terminated, done[kept])
     np.testing.assert_array_equal(rows.next_states[~rows.terminated, 0], states[np.flatnonzero(~last) + 1])
     np.testing.assert_array_equal(rows.episode, np.unique(episode[kept], return_inverse=True)[1])

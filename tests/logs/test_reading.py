@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from known_logs import transitions
 
 from untriad import InputError, read_log
 from untriad.logs import read_columns
@@ -17,18 +18,6 @@ CLEAN = "\n".join([HEADER, *LINES, ""])
 FRAME = pd.DataFrame([map(float, line.split(",")) for line in LINES], columns=HEADER.split(","))
 # State, action, reward, next state (None: ended), episode.
 EXPECTED = [(1, 0, 0.5, 2, 0), (2, 3, -1, None, 0), (2, 2, 2, 1, 1), (1, 0, 0, 2, 1), (2, 3, 1.25, None, 1)]
-
-
-def transitions(log):
-    def state(row):
-        values = [x if c.labels is None else c.labels[int(x)] for c, x in zip(log.schema.columns, row, strict=True)]
-        return values[0] if len(values) == 1 else tuple(values)
-
-    return [
-        (state(s), log.actions[a], r, None if ended else state(after), episode)
-        for c in log.chunks(rows=2)
-        for s, a, r, after, ended, episode in zip(*c[:5], c.episode, strict=True)
-    ]
 
 
 @pytest.fixture
@@ -153,7 +142,7 @@ def test_a_late_fraction_is_not_rounded(read):
         (CLEAN.replace("-1,", '"1,5",'), "row 2, column 'reward'.*decimal point"),
         ("s;a;r\n1;1;1,234\n", "row 1, column 'r'.*decimals or thousands"),
         (CLEAN.replace("1,1,1,0,0,", "1,1,1,,,"), "row 4, column 'action'.*before the episode's end"),
-        (CLEAN.replace("1,1,1,0,", "1,1,,0,"), "row 4, column 'state'"),
+        ("s,a,r\n,0,0\n,0,1\n", "row 1, column 's': the state is missing"),
         (CLEAN.replace("7,1", "7,2"), "row 2, column 'terminated'"),
         (CLEAN.replace("reward", "pay"), "no reward column. Name it with --reward"),
         (CLEAN.replace("step", "reward"), "Choose with --reward"),
@@ -234,8 +223,7 @@ def test_column_vectors():
 
 
 def test_an_amount_in_brackets_is_no_list(read):
-    with pytest.raises(InputError, match=r"row 1, column 'r': '\(2\)' is not a number"):
-        read("a,r\n0,(2)\n0,3\n", one_step=True)
+    assert next(read("a,r\n0,(2)\n0,3\n", one_step=True).chunks()).rewards.tolist() == [-2, 3]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -259,7 +247,6 @@ def test_the_first_rows_do_not_settle_a_column(tmp_path, suffix, column, late):
         ("1,0,nan,true", "row 30001, column 'r': the reward is missing"),
         ("1,0,inf,true", "row 30001, column 'r': the number is infinite"),
         ("1,0,1,maybe", "row 30001, column 'done': 'maybe' is not true or false"),
-        (" ", "line 30002 holds only spaces"),
     ],
 )
 def test_late_faults_are_named(read, line, message):
@@ -267,17 +254,10 @@ def test_late_faults_are_named(read, line, message):
         read("s,a,r,done\n" + "1,0,0.5,true\n" * 30_000 + line + "\n1,0,0.5,true\n")
 
 
-@pytest.mark.parametrize("end", ["\n", "\r\n"])
-@pytest.mark.parametrize("reader", [read_log, read_columns])
-def test_a_line_of_spaces_is_named(tmp_path, reader, end):
-    (tmp_path / "t.csv").write_bytes(end.join([HEADER, LINES[0], "", "  ", *LINES[1:]]).encode())
-    with pytest.raises(InputError, match="line 4 holds only spaces"):
-        reader(tmp_path / "t.csv")
-
-
 def test_columns_kept_as_text(tmp_path):
-    (tmp_path / "t.csv").write_text("Ward,n\n007,007\n7,7\n")
-    np.testing.assert_equal(read_columns(tmp_path / "t.csv", as_text=["ward"]), {"Ward": ["007", "7"], "n": [7, 7]})
+    (tmp_path / "t.csv").write_text("Ward,n,zip\n8,8,007\n7,7,7\n")
+    columns = read_columns(tmp_path / "t.csv", as_text=["ward"])
+    np.testing.assert_equal(columns, {"Ward": ["8", "7"], "n": [8, 7], "zip": ["007", "7"]})
 
 
 def test_a_late_quoted_label(read):

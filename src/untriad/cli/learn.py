@@ -35,8 +35,8 @@ def learn(
 
     if out.resolve() in (Path(log).resolve(), report.plot and report.plot.resolve()):
         raise InputError(f"--out {out} is also the log or the plot. Give the model a file of its own.")
-    check_replaceable(out, "--out")
     keywords = fit.keywords(options, control=True)
+    check_replaceable(out, "--out")
     with progress_bar("Learning") as progress:
         model = untriad.learn(columns.read(log), progress=progress, **keywords)
     estimate = model.estimate

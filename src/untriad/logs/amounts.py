@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from untriad.features import numerals
-from untriad.logs.cells import Cells, absent, cast, examples, refuse_words
+from untriad.logs.cells import Cells, absent, cast, examples, number, refuse_words
 from untriad.logs.database import literal
 from untriad.logs.tables import Table
 
@@ -99,9 +99,9 @@ def spelt_as_labels(table: Table, cells: Cells) -> bool:
         return False
     # 2 and 2.0 are one label, and so are all the ways of writing a number with a point and an exponent.
     spelling = rf"regexp_replace(ltrim({cells.text}, '+'), '^-(0)(\.0*)?$|\.0*$', '\1')"
-    plain = rf"{cells.number} IS NOT NULL AND NOT regexp_matches({cells.text}, '[eE][-+]|\.\d*[eE]')"
+    plain = rf"{number(cells.field)} IS NOT NULL AND NOT regexp_matches({cells.text}, '[eE][-+]|\.\d*[eE]')"
     labels, numbers, padded = table.one(
-        f"SELECT count(DISTINCT {spelling}), count(DISTINCT {cells.number}), "
+        f"SELECT count(DISTINCT {spelling}), count(DISTINCT {number(cells.field)}), "
         f"bool_or(regexp_matches({cells.text}, '^0[0-9]')) FROM source WHERE {plain}"
     )
     return labels > numbers or bool(padded)

@@ -65,14 +65,15 @@ def _warn_of_gaps(rows: Rows, marks: Marks) -> None:
 def _check_end_flag(rows: Rows, lengths: Indices, ended: Flags, unflagged: Flags, lone: bool) -> None:
     field = rows.cells["terminated"][0].field
     # Flagged cut-offs explain a task that never ends, if they come at a time limit.
-    if not ended.any() and (unflagged[:-1].any() or (len(lengths) > 2 and not _time_limit(lengths, False)) or lone):
+    early = np.count_nonzero(lengths[:-1] < lengths.max()) > _STRAYS * len(lengths)
+    if not ended.any() and (lone or early or unflagged[:-1].any()):
         rows.warnings.append(
             f"{field.name!r} is never set, so no episode ends, and all count as cut off. If some did end, name the "
             "column that says so with --terminated, or give --terminated none."
         )
     elif lone and may_include_timeouts(field) and (limit := _time_limit(lengths, False)):
         piled = np.count_nonzero(ended & (lengths == limit))
-        if piled > 1:
+        if piled > max(1, (1 - _STRAYS) * np.count_nonzero(lengths == limit)):
             rows.warnings.append(
                 f"{field.name!r} ends {counted(piled, 'episode')} at exactly {limit:,} steps. "
                 f"They are taken as ended; if a time limit cut them off, give --time-limit {limit}."

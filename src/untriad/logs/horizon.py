@@ -98,4 +98,4 @@ def _follows(column: Floats, steps: Indices) -> bool:
 def _explains(keys: np.ndarray, last: Flags, going: Flags) -> bool:
     """Whether the keys of the last step recur, and all but never come in a row that goes on."""
     recur = 2 * len(np.unique(keys[last])) <= np.count_nonzero(last)
-    return recur and np.isin(keys[last], keys[going]).mean() <= 1 - _NEARLY_ALL
+    return bool(recur and np.isin(keys[last], keys[going]).mean() <= 1 - _NEARLY_ALL)

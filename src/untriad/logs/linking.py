@@ -30,7 +30,7 @@ class Marks:
 
     def scattered(self, rows: Rows) -> bool:
         """Whether the rows are transitions in no order, so that nothing shows their episodes."""
-        return "episode" not in rows.cells and np.count_nonzero(self.gap) > max(1, len(self.gap) // 2)
+        return "episode" not in rows.cells and int(np.count_nonzero(self.gap)) > max(1, len(self.gap) // 2)
 
 
 def link(rows: Rows, one_step: bool) -> tuple[Store, Marks, Counter[str]]:

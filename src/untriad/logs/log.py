@@ -38,7 +38,7 @@ class Chunk(NamedTuple):
     propensities: Floats | None = None  # of the logged action, in (0, 1]
 
 
-def counted(number: int, noun: str) -> str:
+def counted(number: int | np.integer[Any], noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -162,7 +162,8 @@ class Log:
     def chunks(self, rows: int | None = None) -> Iterator[Chunk]:
         """One pass, `rows` transitions at a time; by default about 16 MB. An episode may span chunks."""
         for block in self._store.blocks(None if rows is None else whole("rows", rows)):
-            yield Chunk(**block | {name: self._as_in_schema(block[name]) for name in ("states", "next_states")})
+            block.update({name: self._as_in_schema(block[name]) for name in ("states", "next_states")})
+            yield Chunk(**block)
 
     def sample(self, n: int, seed: int = 0) -> Floats:
         """The encoded states of `n` rows drawn without replacement, or of all rows if there are no more."""

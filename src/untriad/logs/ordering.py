@@ -60,7 +60,7 @@ class Ordering:
             if self.named or isinstance(error, AmbiguousDatesError):
                 raise
             digits = table.one("SELECT 1 FROM steps WHERE regexp_matches(time_0::VARCHAR, '[0-9]') LIMIT 1")
-            checkable = "next_state" in self.cells or (self.ended and self.episodes)
+            checkable = "next_state" in self.cells or (self.ended and (self.episodes or self.doubtful))
             if digits and (not checkable or self._misfit(by_time=False).contradictions):
                 raise
             self._keep_file_order("does not hold a time in every row")

@@ -44,9 +44,8 @@ class Readings:
         kind, action = as_choices(table, self.cells["action"][0])
         if kind != "text" and not action.full and not action.field.typed:
             word = f"lower({action.text})"  # such as "none", beside the doses 5 and 10
-            if table.one(
-                f"FROM source WHERE {word} IN {GAPS} AND {word} NOT IN {NULLS} AND {reward.flag} IS NOT NULL LIMIT 1"
-            ):
+            chosen = f"{word} IN {GAPS} AND {word} NOT IN {NULLS} AND NOT {absent(reward.field)}"
+            if table.one(f"SELECT 1 FROM source WHERE {chosen} LIMIT 1"):
                 kind = "text"
         self.cells["action"] = [action]
         self.sql |= {"action_0": getattr(action, kind), "reward_0": reward.flag}

@@ -84,6 +84,8 @@ def _numbers(table: Table, field: Field, role: str, name: str, values: Sequence[
                 proof += f" AND contains({cell}, '.')"
         else:
             parsed, proof = cast(field), f"isfinite({name})"
+        if pointed and numerals.points_may_group(distinct):  # a later 512 would raise the doubt
+            proof += f" AND (contains({cell}, '.') OR abs({name}) < 100)"
         exact = f"{name}::INTEGER" if small else ""
     facts: dict[str, Any] = {"whole": whole, "small": small, "full": True, "exact": exact, "proof": proof}
     return Cells(field, f"{name}::DOUBLE", len(values), parsed=f"{parsed} AS {name}", **facts)

@@ -18,6 +18,7 @@ from untriad.logs.sources.frames import attach_frame
 from untriad.logs.sources.origin import MAX_COLUMNS, Origin, check_width
 from untriad.logs.sources.paths import attach_path
 
+_ENTRY = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)|true|false|nan|null|none|\.\.\.", re.IGNORECASE)
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL[\d(), ]*|BOOLEAN")
 
 
@@ -156,7 +157,9 @@ def _written_lists(values: Sequence[str | None]) -> bool:
     first = next((value.strip() for value in values if value), "")
     if re.fullmatch(r"\([^,]*\)|\([\d.]+(,\d+)?(,\d{3})*(\.\d\d)?\)", first):  # a negative amount, as accountants write
         return False
-    return bool(re.fullmatch(r"[\[(]([-+.,;\d\s\[\]e]|true|false|nan|inf|null|none)*[\])]", first, re.IGNORECASE))
+    # Ranges such as (0, 10] and [20-29] are labels.
+    entries = re.findall(r"[^\s,;\[\]()]+", first)
+    return first[:1] + first[-1:] in ("[]", "()") and all(map(_ENTRY.fullmatch, entries))
 
 
 @contextmanager

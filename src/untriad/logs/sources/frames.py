@@ -103,7 +103,7 @@ def flat_arrays(arrays: Mapping[Any, Any], origin: Origin) -> dict[str, np.ndarr
         else:
             found[key] = array.reshape(len(array), -1)
     if not found:
-        key, fault = next(iter(origin.unusable.items()), (None, ""))
+        key, fault = next(iter(origin.unusable.items()), ("", ""))
         raise InputError(f"{origin.name}: {key!r} {fault}." if fault else f"{origin.name} is empty.")
     ((length, _),) = Counter(map(len, found.values())).most_common(1)
     columns: dict[str, np.ndarray] = {}

@@ -103,10 +103,10 @@ def sheet_as_text(file: Path, copy: Path, origin: Origin) -> Path:
             raise InputError(f"{origin.name} unpacks to over {MAX_WORKBOOK_BYTES:,} bytes. Save the sheet as CSV.")
         with calamine.CalamineWorkbook.from_path(file) as book:
             names = [each.name for each in book.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible]
-            sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=file.suffix.lower() != ".ods") for name in names]
     except (calamine.CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
         raise InputError(f"Cannot read {origin.name} as a workbook: {error}.") from None
-    if not sheets:
+    if not (sheets := [sheet for sheet in sheets if sheet.height]):
         raise InputError(f"{origin.name} is empty.")
     sheet = max(sheets, key=lambda each: each.height * each.width)
     check_width(origin.name, sheet.width)
@@ -116,8 +116,18 @@ def sheet_as_text(file: Path, copy: Path, origin: Origin) -> Path:
             "To use another, save it as a file of its own."
         )
     with copy.open("w", encoding="utf-8", newline="") as written:
-        csv.writer(written).writerows([_cell(value) for value in row] for row in sheet.to_python())
+        csv.writer(written).writerows([_cell(value) for value in row] for row in _rows(sheet))
     return copy
+
+
+def _rows(sheet: Any) -> list[list[Any]]:
+    """A cell that is merged over several rows, as an episode's often is, counts in each."""
+    rows, (top, left) = sheet.to_python(), sheet.start
+    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        if first >= top and 0 <= column - left < sheet.width:
+            for row in rows[first - top + 1 : last - top + 1]:
+                row[column - left] = rows[first - top][column - left]
+    return rows
 
 
 def _unpacked_size(file: Path) -> int:
