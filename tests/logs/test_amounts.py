@@ -55,6 +55,16 @@ def test_actions_that_look_like_amounts_or_gaps(read):
     assert read(action=["0,5", "1"], sep=";").actions == (0.5, 1)
 
 
+def test_typed_sources_keep_their_text(tmp_path):
+    frame = pd.DataFrame({"state": ["01-02-03", "02-01-03"], "action": ["10", "2"], "reward": [1, "$2"]})
+    frame.to_json(tmp_path / "log.jsonl", orient="records", lines=True)
+    for source in (frame, tmp_path / "log.jsonl"):
+        log = read_log(source, one_step=True)
+        assert transitions(log) == [("01-02-03", "10", 1, None, 0), ("02-01-03", "2", 2, None, 1)]
+        assert log.actions == ("2", "10")
+    assert read_log(action=np.array([10, 2], object), reward=[0, 0], one_step=True).actions == (2, 10)
+
+
 def test_a_learned_policy_keeps_its_labels(read):
     best = {"1_12": "0_1", "11_2": "1_0", "007": "0_1", "7": "1_0", "02134": "0_1"}
     rows = [(state, action, int(best[state] == action)) for state in best for action in ("0_1", "1_0")] * 50

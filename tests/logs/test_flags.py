@@ -179,6 +179,20 @@ def test_a_next_state_that_is_the_reset_state(start):
     assert not read_log(plain(true)).warnings
 
 
+@pytest.mark.parametrize("cost", [0, 1])
+def test_a_reset_that_was_logged_as_a_step(cost):
+    true = D.assign(r=D.r - cost)
+    resets = D[LAST].assign(s=D.n, n=0, r=0.0, ended=False, cut=False)
+    log = read_log(plain(pd.concat([true, resets[:-1]]).sort_values("e", kind="stable")).drop(columns="episode"))
+    assert transitions(log) == expected(true)
+    assert "resets itself" in log.warnings[0]
+
+
+def test_a_replay_buffer_of_several_environments():
+    buffer = {name: np.column_stack([each] * 2) for name, each in (MOVES | {"dones": LAST, "timeouts": D.cut}).items()}
+    assert transitions(read_log(buffer)) == expected(pd.concat([D, D.assign(e=D.e + 150)]))
+
+
 @pytest.mark.parametrize("columns", [[], ["episode"], ["next_state"]])
 def test_an_end_flag_that_stays_on(columns):
     rows = pd.concat([D, *[D[D.ended].assign(s=5)] * 10]).sort_values("e", kind="stable")

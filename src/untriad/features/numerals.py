@@ -98,7 +98,7 @@ def has_hundreds(texts: Iterable[str]) -> bool:
 
 def check_units(texts: Sequence[str]) -> None:
     """Refuse numerals that are not of one kind."""
-    currencies = {match[0][-1]: text for text in texts if (match := re.search(_CURRENCY, text))}
+    currencies = {match[0]: text for text in texts if (match := re.search(_CURRENCY, text))}
     if len(currencies) > 1:
         first, second, *_ = currencies.values()
         raise NotationError(second, f"{{}} and {first!r} are in different currencies.")

@@ -59,7 +59,8 @@ def _decimal_mark(table: Table, written: list[str], name: str) -> str:
     mark = mark or "."
     if mark not in doubt:
         line = f"In {name!r}, the mark in {doubt!r} is taken to part thousands. --decimal names the decimal mark."
-        (table.origin.notes if mark == table.usual_decimal else table.origin.warnings).append(line)
+        ordinary = not point and separator in ("", ",") and numerals.has_hundreds(written)
+        (table.origin.notes if ordinary or mark == table.usual_decimal else table.origin.warnings).append(line)
     return mark
 
 

@@ -61,7 +61,7 @@ def _unnest(table: Table, roles: dict[str, list[Field]]) -> None:
         _refuse_compressed(table, field)
     # A batch need not end with an episode, so its own flags come first.
     flagged = any(field.listed for role in ("terminated", "first", "last") for field in roles.get(role, ()))
-    if "episode" not in roles and (closed or not flagged):
+    if "episode" not in roles and (closed or not flagged) and table.one("SELECT count(*) FROM source")[0] > 1:
         columns.append(("episode", "place"))
     table.reshape(columns)
 

@@ -1,4 +1,4 @@
-"""Episode boundaries that the states contradict: padding after an end flag, and next states that are resets."""
+"""Episode boundaries that the states contradict: padding after an end flag, and resets that were logged as steps."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from untriad.logs.rows import Rows
 
 _CHANCE = 1e-4  # below which a pattern is no accident
 _NEARLY_ALL = 0.9
+_FEW = 50  # episodes, which are enough to rule a pattern out
 _SAMPLE = 2000  # ordinary rows, to compare with
 
 
@@ -58,6 +59,27 @@ def _without(store: Store, marks: Marks, places: np.ndarray) -> tuple[Store, Mar
         chosen = kept[start : (start := start + len(block["actions"]))]
         smaller.append({name: array[chosen] for name, array in block.items()})
     return smaller, Marks(**{name: flag[kept] for name, flag in vars(marks).items() if name != "source"}, source=source)
+
+
+def without_reset_steps(rows: Rows, store: Store, marks: Marks) -> tuple[Store, Marks]:
+    """Gymnasium's vector environments spend a step on each reset: from the final state to a start, for no reward."""
+    flagged = np.flatnonzero((marks.terminated | marks.truncated)[:-1] & ~marks.last[1:]) + 1
+    if "next_state" not in rows.cells or len(flagged) < 2:
+        return store, marks
+    some = flagged[:_FEW]
+    finals, states = fingerprints(store.pick("next_states", some - 1)), fingerprints(store.pick("states", some))
+    if (finals != states).any() or store.pick("rewards", flagged).any():
+        return store, marks
+    # It may instead be the next state that was reset. The log's very first row is a true start, and tells.
+    first = np.arange(1)
+    start, after = fingerprints(store.pick("states", first)), fingerprints(store.pick("next_states", some))
+    if not store.pick("rewards", first).any() and not (after == start).mean() > _NEARLY_ALL > (states == start).mean():
+        return store, marks
+    rows.warnings.append(
+        f"After each end flag, a row without reward leads from that {rows.cells['next_state'][0].field.name!r} to a "
+        f"start, as when an environment resets itself. Such rows are left out: {counted(len(flagged), 'row')}."
+    )
+    return _without(store, marks, flagged)
 
 
 def distrust_resets(rows: Rows, store: Store, marks: Marks) -> None:

@@ -100,7 +100,8 @@ class Store:
     def pick(self, name: str, places: Indices) -> np.ndarray:
         """The rows of one array at these rising places."""
         parts, start = [], 0
-        for block in self.blocks(None, name):
+        early = places.max(initial=0) < 2**12
+        for block in self.blocks(2**12 if early else None, name):
             stop = start + len(block[name])
             parts.append(block[name][places[slice(*np.searchsorted(places, (start, stop)))] - start])
             if (start := stop) > places.max(initial=-1):

@@ -1,5 +1,6 @@
 """Putting the table `steps` in the order of its episodes. A column that is only named like a time must earn it."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,10 @@ class Ordering:
         if "time" in cells:
             (self.time,) = cells["time"]
             self.name = self.time.field.name
-            # Logs often have a duration by this name.
-            self.doubtful = not named and self.time.numeric and is_named(self.time.field, "time")
+            # Logs often have a duration called time, or a measurement called t.
+            dated = re.search(r"\d[-/.]\d+[-/.]\d|\d [A-Za-z]{3,} \d", str(table.sample([self.time.field])[0][0]))
+            vague = is_named(self.time.field, "time" if self.time.whole else "time t steps")
+            self.doubtful = vague and not named and not dated
             self._read_times(date_order)
         if "time" not in cells:
             if self.episodes:

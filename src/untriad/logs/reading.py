@@ -9,7 +9,7 @@ from untriad._base.arrays import Flags
 from untriad._base.errors import InputError, unknown, whole
 from untriad.features import Column, Schema
 from untriad.logs.batches import roles_by_step
-from untriad.logs.contradictions import distrust_resets, without_padding
+from untriad.logs.contradictions import distrust_resets, without_padding, without_reset_steps
 from untriad.logs.endings import settle_ends, usable_rows
 from untriad.logs.horizon import Horizon, find_horizon
 from untriad.logs.linking import Marks, link
@@ -77,6 +77,7 @@ def read_log(
         horizon = None
         if not one_step:
             linked, marks = without_padding(rows, linked, marks)
+            linked, marks = without_reset_steps(rows, linked, marks)
             settle_ends(rows, linked, marks, time_limit)
             distrust_resets(rows, linked, marks)
             horizon = find_horizon(rows, linked, marks)

@@ -227,7 +227,10 @@ class Rows:
                     )
                 labels = np.arange(base, base + width)
             listed |= width > 1
-        return self._encode(names, labels)
+        found, (cells,) = self._encode(names, labels), self.cells["action"]
+        # Digits in a text file are numbers, but other sources have types, and there "1" was meant as text.
+        worded = kind == "integer" and not (cells.field.typed or cells.points or self.table.origin.separator)
+        return tuple(map(str, found)) if worded and cells.full and "DOUBLE" not in cells.parsed else found
 
     def blocks(self) -> Iterator[tuple[dict[str, np.ndarray], bool]]:
         """Arrays by role, with NaN for what is missing; and whether the last row is only a look at the next block."""

@@ -139,6 +139,8 @@ class Table:
             parts = [part._replace(name=f"{field.name}_{part.name}") for part in self.members(field)]
             if not parts:
                 raise InputError(f"{self.name}: {field.name!r} is empty in every row.")
+        elif field.type == "JSON":  # numbers among texts
+            return [Field(field.name, f"({field.sql} ->> '$')", "VARCHAR")]
         else:
             return [field]
         first = self.spread(parts[0])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ def attach_frame(connection: Connection, source: Any, origin: Origin) -> None:
     if isinstance(source, np.ndarray) and source.dtype.names:
         source = {name: source[name] for name in source.dtype.names}
     if isinstance(source, Mapping):
-        source = flat_arrays(source, origin)
+        source = flat_arrays(_in_sequence(source), origin)
     elif hasattr(source, "collect_schema"):
         source = _of_polars(source.lazy().collect(), origin)
     elif not hasattr(source, "columns"):
@@ -25,6 +26,20 @@ def attach_frame(connection: Connection, source: Any, origin: Origin) -> None:
     elif hasattr(source, "iloc"):
         source = _of_pandas(source, origin)
     connection.register("given", source)
+
+
+def _in_sequence(arrays: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A replay buffer of Stable-Baselines3 has an axis for its environments. Their steps go one after another."""
+    shape = getattr(arrays.get("dones"), "shape", ())
+    if len(shape) != 2 or "next_observations" not in arrays:
+        return arrays
+    flat = {name: array for key, value in arrays.items() for name, array in leaves(str(key), value).items()}
+    return {
+        name: array.swapaxes(0, 1).reshape(shape[0] * shape[1], -1)
+        if getattr(array, "shape", ())[:2] == shape
+        else array
+        for name, array in flat.items()
+    }
 
 
 def _of_polars(frame: Any, origin: Origin) -> Any:
@@ -67,6 +82,8 @@ def _scannable(array: np.ndarray) -> np.ndarray:
     """In a type that DuckDB scans."""
     if np.ma.isMaskedArray(array):
         array = np.where(np.ma.getmaskarray(array), np.array(None), np.ma.getdata(array))
+    if array.dtype.kind == "O" and all(isinstance(cell, Real) for cell in array.flat):
+        array = np.array(array.tolist())
     if array.dtype.kind in "Mm":
         return array.astype(f"{array.dtype.kind}8[us]")
     if array.dtype.kind == "S":

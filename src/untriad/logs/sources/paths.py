@@ -50,7 +50,9 @@ def attach_path(connection: Connection, origin: Origin, scratch: Path) -> None:
     if suffix in _PARQUET:
         reader = f"read_parquet({arguments})"
     elif suffix in _JSON:
-        reader = f"read_json({arguments}, sample_size = -1, map_inference_threshold = -1)"
+        # With formats that fit nothing, text stays text: DuckDB would settle 01-02-03 without a word.
+        formats = "dateformat = 'never %Y', timestampformat = 'never %Y'"
+        reader = f"read_json({arguments}, sample_size = -1, map_inference_threshold = -1, {formats})"
     else:
         origin.separator, shared, layout = _sniff(connection, paths[0], name)
         # Given its layout, a file is not sniffed again by every query. The parts of a folder may each have their own.
