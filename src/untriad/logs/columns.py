@@ -54,6 +54,7 @@ def _is_plain(field: Field, used: list[Field]) -> bool:
 
 
 def _read(table: Table, cells: Cells, as_text: bool) -> Cells:
-    if (as_text and not cells.field.typed) or (spelt_as_labels(table, cells) and (cells.codes or not cells.points)):
+    hashes = cells.numeric and not (cells.whole or cells.points) and spelt_as_labels(table, cells)
+    if (as_text and not cells.field.typed) or cells.codes or hashes:
         return cells._replace(numbers=0)
     return as_amounts(table, [cells])[0] if cells.words == cells.numerals else cells

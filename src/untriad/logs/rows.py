@@ -13,10 +13,10 @@ from untriad._base.errors import InputError
 from untriad.features import Column, Schema
 from untriad.logs.amounts import as_amounts
 from untriad.logs.cells import Cells, survey
+from untriad.logs.expressions import Expressions
 from untriad.logs.flags import close_rlds_episodes, read_flags
 from untriad.logs.log import block_rows
 from untriad.logs.ordering import Ordering
-from untriad.logs.readings import Readings
 from untriad.logs.roles import logarithmic, option, spread_roles
 from untriad.logs.sniffing import sniff
 from untriad.logs.tables import Field, Table
@@ -45,23 +45,23 @@ class Rows:
                 fields["propensity"] = table.spread(field)
         sniffed, warned = sniff(table, fields), len(self.warnings)
         try:
-            readings = self._load(fields, sniffed)
+            expressions = self._load(fields, sniffed)
         except (duckdb.InvalidInputException, InputError):
             if not sniffed:
                 raise
             del self.warnings[warned:]
-            readings = self._load(fields, {})  # the first rows misled, or the fault needs its exact name
+            expressions = self._load(fields, {})  # the first rows misled, or the fault needs its exact name
         close_rlds_episodes(table, self.cells)
-        self._check(readings)
+        self._check(expressions)
         self.flags = read_flags(table, self.cells, Ordering(table, self.cells, "time" in named, date_order).boundary)
         self.count = len(self.flags.idle)
-        columns = [self._column(i, kind) for i, kind in enumerate(readings.state_kinds)]
+        columns = [self._column(i, kind) for i, kind in enumerate(expressions.state_kinds)]
         self.schema = Schema(tuple(columns) or (Column("state", (0,)),))
-        self.actions = self._find_actions(readings.action_kind)
+        self.actions = self._find_actions(expressions.action_kind)
         with self._optional_propensities():
             self._check_propensities()
 
-    def _load(self, fields: dict[str, list[Field]], sniffed: dict[tuple[str, int], Cells]) -> Readings:
+    def _load(self, fields: dict[str, list[Field]], sniffed: dict[tuple[str, int], Cells]) -> Expressions:
         """Make `steps`, or raise at a row that is unlike those that were sniffed."""
         rest = {(role, i): f for role, parts in fields.items() for i, f in enumerate(parts) if (role, i) not in sniffed}
         found = sniffed | dict(zip(rest, survey(self.table, list(rest.values())), strict=True))
@@ -69,25 +69,25 @@ class Rows:
         with self._optional_propensities():
             for i, cells in enumerate(self.cells.get("propensity", ())):
                 (self.cells["propensity"][i],) = as_amounts(self.table, [cells])
-        readings = Readings(self.table, self.cells)
+        expressions = Expressions(self.table, self.cells)
         proved = [cells for cells in sniffed.values() if cells.proof]
         parsed = ", ".join(("*", *(cells.parsed for cells in proved)))
         proof = " AND ".join(("true", *(cells.proof for cells in proved)))
         place = f"CASE WHEN {proof} THEN place::UINTEGER ELSE error('a row is unlike the first ones') END"
         # Single precision stays so, which halves what a large log spills.
         singles = {c.number: c.field.sql for c in found.values() if c.field.type == "FLOAT" and c.full}
-        selected = ", ".join(f"{singles.get(sql, sql)} AS {name}" for name, sql in readings.sql.items())
-        filled = " OR ".join(f"{name} IS NOT NULL" for name in readings.sql if name != "idle")
+        selected = ", ".join(f"{singles.get(sql, sql)} AS {name}" for name, sql in expressions.sql.items())
+        filled = " OR ".join(f"{name} IS NOT NULL" for name in expressions.sql if name != "idle")
         # A sniffed column must be checked in every row, and leaves none empty.
         filled = "true" if proved or self.cells["reward"][0].full else filled
         self.table.all(
             f"CREATE TABLE steps AS FROM (SELECT {place} AS place, {selected} FROM (SELECT {parsed} FROM source)) "
             f"WHERE {filled}"
         )
-        return readings
+        return expressions
 
-    def _check(self, readings: Readings) -> None:
-        faults, states = readings.faults(), self.cells.get("state", ())
+    def _check(self, expressions: Expressions) -> None:
+        faults, states = expressions.faults(), self.cells.get("state", ())
         firsts = "".join(f", min(CASE WHEN {fault.condition} THEN place END)" for fault in faults)
         acted, *places = self.table.one(f"SELECT count_if(NOT idle){firsts} FROM steps")
         if not acted:

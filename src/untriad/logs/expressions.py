@@ -14,7 +14,7 @@ class Fault(NamedTuple):
     complaint: str
 
 
-class Readings:
+class Expressions:
     """`sql` has role_i for the ith field of each role, and `idle`, which is true where a row holds only a state.
 
     The kind of a state's column or of the action is text, integer (ids) or number. `cells` is brought up to date.
