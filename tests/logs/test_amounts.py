@@ -55,6 +55,11 @@ def test_actions_that_look_like_amounts_or_gaps(read):
     assert read(action=["0,5", "1"], sep=";").actions == (0.5, 1)
 
 
+@pytest.mark.parametrize("labels", [("missing", "none"), ("1", "2", "none", "unknown")])
+def test_words_for_a_gap_that_are_labels(read, labels):
+    assert read(state=labels).schema.columns[0].labels == labels
+
+
 def test_typed_sources_keep_their_text(tmp_path):
     frame = pd.DataFrame({"state": ["01-02-03", "02-01-03"], "action": ["10", "2"], "reward": [1, "$2"]})
     frame.to_json(tmp_path / "log.jsonl", orient="records", lines=True)

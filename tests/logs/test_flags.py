@@ -201,6 +201,18 @@ def test_an_end_flag_that_stays_on(columns):
     assert "'terminated'" in log.warnings[0]
 
 
+def test_a_time_limit_that_stays_on():
+    rows = pd.concat([D, *[D[D.cut].assign(s=9, n=9)] * 3]).sort_values("e", kind="stable")
+    log = read_log(plain(rows).drop(columns="episode"))
+    assert transitions(log) == expected(D)
+    assert "'truncated' seems to stay on" in log.warnings[0]
+
+
+@pytest.mark.parametrize("done", [~LAST, D.ended.cummax()])
+def test_an_end_flag_that_is_mostly_on(done):
+    assert "'done' is set in most rows" in " ".join(read_log(MOVES | {"done": done}).warnings)
+
+
 def test_one_row_of_padding_is_named():
     rows = pd.concat([D, D[D.ended].assign(s=5)]).sort_values("e", kind="stable")
     assert "'terminated' seems to stay on" in read_log(plain(rows).drop(columns=["episode", "next_state"])).warnings[0]

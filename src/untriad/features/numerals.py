@@ -12,6 +12,7 @@ MARKS = (".", ",")
 NULLS = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", r"\n"))
 GAPS = NULLS | {
     *("none", "nil", "missing", "unknown", "undefined", "not available", "not recorded", "no data"),
+    *("not applicable", "not known", "not given", "not provided", "no answer", "unk", "tbd", "n/d", "k.a."),
     *("n.a.", "n.a", "n.d.", "-", "--", "–", "—", "?", "."),
     *("#value!", "#div/0!", "#ref!", "#num!", "#null!", "#name?"),
 }

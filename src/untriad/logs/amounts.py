@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from untriad.features import numerals
-from untriad.logs.cells import Cells, absent, cast, examples, number, refuse_words
+from untriad.logs.cells import Cells, absent, cast, chosen_gap, examples, number, refuse_words
 from untriad.logs.database import literal
 from untriad.logs.tables import Table
 
@@ -124,6 +124,8 @@ def as_state(table: Table, pair: Sequence[Cells], alone: bool) -> tuple[str, lis
     words, written = sum(cells.words for cells in pair), sum(cells.numerals for cells in pair)
     if words - written >= sum(cells.numbers for cells in pair) + written and words:
         return "text", pair
+    if not words and _gaps_are_labels(table, pair[0]):
+        return "text", [cells._replace(words=1) for cells in pair]
     if written and _tuples(table, pair, alone):
         table.origin.warnings.append(
             f"The states in {name!r} are taken as labels. If their commas mark decimals, give --decimal ,"
@@ -140,6 +142,14 @@ def as_state(table: Table, pair: Sequence[Cells], alone: bool) -> tuple[str, lis
         for cells in amounts:
             _allow_words(table, cells)
     return "integer" if whole and alone else "number", amounts
+
+
+def _gaps_are_labels(table: Table, cells: Cells) -> bool:
+    """Whether words such as "none" and "unknown" stand alone, or differ from each other in a short list of levels."""
+    if cells.full or cells.field.typed or not cells.whole:
+        return False
+    (words,) = table.one(f"SELECT count(DISTINCT lower({cells.text})) FROM source WHERE {chosen_gap(cells.field)}")
+    return words > bool(cells.numbers) and _levels(table, cells) <= _FEW_LEVELS
 
 
 def _tuples(table: Table, pair: list[Cells], alone: bool) -> bool:

@@ -17,7 +17,7 @@ def _one_of(words: frozenset[str]) -> str:
     return f"({', '.join(map(literal, sorted(words)))})"
 
 
-NULLS, GAPS = _one_of(numerals.NULLS), _one_of(numerals.GAPS)
+_NULLS, GAPS = _one_of(numerals.NULLS), _one_of(numerals.GAPS)
 
 
 class Cells(NamedTuple):
@@ -136,6 +136,11 @@ def examples(table: Table, fields: Sequence[Field]) -> list[str]:
             )
         )
     return sorted(found - {None})
+
+
+def chosen_gap(field: Field) -> str:
+    """Whether a cell holds a word for a gap that could also be a label, as "none" can."""
+    return "false" if field.typed else f"(lower({text(field)}) IN {GAPS} AND lower({text(field)}) NOT IN {_NULLS})"
 
 
 def refuse_words(table: Table, cells: Cells, reading: str | None = None, wanted: str = "a number") -> None:

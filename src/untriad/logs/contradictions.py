@@ -15,10 +15,34 @@ _SAMPLE = 2000  # ordinary rows, to compare with
 
 def without_padding(rows: Rows, store: Store, marks: Marks) -> tuple[Store, Marks]:
     """With no episode column, an end flag that stays on makes an episode of each row that follows the first."""
-    if "terminated" not in rows.cells or rows.flags.boundary.any() or marks.scattered(rows):
+    if rows.flags.boundary.any() or marks.scattered(rows):
         return store, marks
+    for role in ("terminated", "truncated"):
+        if role in rows.cells:
+            store, marks = _unpadded(rows, store, marks, role)
+    if "terminated" in rows.cells and _mostly_on(rows, store, marks):
+        rows.warnings.append(
+            f"{rows.cells['terminated'][0].field.name!r} is set in most rows, though the episodes seem to go on. If it "
+            "stays on, or means that an episode goes on, mend it or name another column with --terminated."
+        )
+    return store, marks
+
+
+def _mostly_on(rows: Rows, store: Store, marks: Marks) -> bool:
+    """Whether the end flag is never cleared once it is set, or the next states run on through it."""
+    flagged = np.flatnonzero(marks.terminated[:-1])
+    if len(flagged) < max(_FEW, len(marks.last) // 2) or marks.terminated.all():
+        return False
+    if marks.terminated[flagged[0] :].all():
+        return True
+    some = flagged[:_SAMPLE]
+    after, following = fingerprints(store.pick("next_states", some)), fingerprints(store.pick("states", some + 1))
+    return "next_state" in rows.cells and _beyond_chance(after == following, after == following[::-1])
+
+
+def _unpadded(rows: Rows, store: Store, marks: Marks, role: str) -> tuple[Store, Marks]:
     ends, lengths = marks.episodes()
-    ended = marks.terminated[ends]
+    ended = getattr(marks, role)[ends]
     single = ended & (lengths == 1)
     follows = single[1:][(ended & ~single)[:-1]]  # for each longer episode that ended, whether a single comes next
     if len(follows) < 2 or follows.mean() < _NEARLY_ALL:
@@ -27,7 +51,7 @@ def without_padding(rows: Rows, store: Store, marks: Marks) -> tuple[Store, Mark
     states = fingerprints(store.pick("states", suspects))
     foreign = ~np.isin(states, fingerprints(store.pick("states", (ends - lengths + 1)[lengths > 1])))
     frozen = np.any([states == fingerprints(store.pick(name, suspects - 1)) for name in ("states", "next_states")], 0)
-    opening = f"{rows.cells['terminated'][0].field.name!r} seems to stay on after an episode's end"
+    opening = f"{rows.cells[role][0].field.name!r} seems to stay on after an episode's end"
     if 2 * np.count_nonzero(foreign & frozen) > len(suspects):
         rows.warnings.append(
             f"{opening}, in a state that no longer moves. Such rows are taken as padding, and left out: "

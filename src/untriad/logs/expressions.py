@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from untriad.logs.amounts import as_amounts, as_choices, as_state
-from untriad.logs.cells import GAPS, NULLS, Cells, absent, refuse_words
+from untriad.logs.cells import GAPS, Cells, absent, chosen_gap, refuse_words
 from untriad.logs.roles import FLAGS, inverted, logarithmic
 from untriad.logs.tables import Table
 
@@ -43,8 +43,7 @@ class Expressions:
             refuse_words(table, reward, reward.number if reward.numbers else reward.flag)
         kind, action = as_choices(table, self.cells["action"][0])
         if kind != "text" and not action.full and not action.field.typed:
-            word = f"lower({action.text})"  # such as "none", beside the doses 5 and 10
-            chosen = f"{word} IN {GAPS} AND {word} NOT IN {NULLS} AND NOT {absent(reward.field)}"
+            chosen = f"{chosen_gap(action.field)} AND NOT {absent(reward.field)}"  # "none", beside the doses 5 and 10
             if table.one(f"SELECT 1 FROM source WHERE {chosen} LIMIT 1"):
                 kind = "text"
         self.cells["action"] = [action]

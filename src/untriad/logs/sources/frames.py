@@ -30,7 +30,7 @@ def attach_frame(connection: Connection, source: Any, origin: Origin) -> None:
 
 def _in_sequence(arrays: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """A replay buffer of Stable-Baselines3 has an axis for its environments. Their steps go one after another."""
-    shape = getattr(arrays.get("dones"), "shape", ())
+    shape: Any = getattr(arrays.get("dones"), "shape", ())
     if len(shape) != 2 or "next_observations" not in arrays:
         return arrays
     flat = {name: array for key, value in arrays.items() for name, array in leaves(str(key), value).items()}
