@@ -166,13 +166,23 @@ def test_bad_options_name_the_cause(options, cause):
         ut.evaluate(log_of([(0, 0, 1.0, 0, False)], 3), "uniform", **options)
 
 
-def test_a_state_that_hides_the_time_is_noticed():
-    steps = np.arange(4000)
-    log = ut.read_log(
-        state=0 * steps, action=0 * steps, reward=1.0 + 0 * steps, terminated=steps % 20 == 19, episode=steps // 20
+def waiting(lengths):
+    """One state, which pays 1 at each step until the episode ends."""
+    episode = np.repeat(np.arange(len(lengths)), lengths)
+    ends = np.diff(episode, append=-1) != 0
+    return ut.read_log(
+        state=0 * episode, action=0 * episode, reward=1.0 + 0 * episode, terminated=ends, episode=episode
     )
-    estimate = ut.evaluate(log, "uniform", discount=0.9)
-    assert estimate.logged_value == pytest.approx((1 - 0.9**20) / 0.1)
+
+
+def test_a_fixed_horizon_is_valued_exactly():
+    assert ut.evaluate(waiting([20] * 200), "uniform", discount=0.9).value == pytest.approx((1 - 0.9**20) / 0.1)
+
+
+def test_a_state_that_hides_the_time_is_noticed():
+    lengths = np.repeat([18, 19, 20, 21, 22], [10, 50, 80, 50, 10])
+    estimate = ut.evaluate(waiting(lengths), "uniform", discount=0.9)
+    assert estimate.logged_value == pytest.approx((1 - 0.9**lengths).mean() / 0.1)
     assert estimate.value == pytest.approx(1 / (1 - 0.9 * 0.95))
     assert "miss something" in estimate.cautions[0]
 

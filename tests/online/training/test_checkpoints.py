@@ -1,4 +1,5 @@
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,9 +87,10 @@ def test_only_the_same_run_is_continued(tmp_path):
 )
 def test_a_fault_leaves_the_model_and_the_last_checkpoint(fault, message, tmp_path):
     out = tmp_path / "model.npz"
-    out.write_bytes(b"an earlier model")
+    earlier = (Path(__file__).parents[2] / "data" / "format-1" / "tabular.npz").read_bytes()
+    out.write_bytes(earlier)
     with pytest.raises(ut.InputError, match=message):
         ut.train(Corridor("unbounded", fault=fault), steps=2000, out=out)
-    assert out.read_bytes() == b"an earlier model"
+    assert out.read_bytes() == earlier
     assert ut.load_model(tmp_path / "model.npz.checkpoint").info["steps"] <= 700
     assert ut.train(Corridor("unbounded"), steps=2000, out=out, resume=True).mean_return == -3

@@ -111,7 +111,7 @@ def check_files(**paths: File) -> None:
                 raise InputError(f"{path} is given as both {other} and {role}. Give each a file of its own.")
     for role in ("out", "checkpoint"):
         if (path := paths.get(role)) is not None:
-            check_replaceable(path, role)
+            check_replaceable(path, f"--{role}")
 
 
 def _algorithm(given: Algorithm | str | None, discount: Any, average_reward: bool, policy: Any) -> Algorithm:
