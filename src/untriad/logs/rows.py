@@ -245,7 +245,7 @@ class Rows:
             block["place"] = np.asarray(found["place"])
             for role, width in widths.items():
                 columns = [self._numbers(f"{role}_{i}", found) for i in range(width)]
-                block[role] = np.array(columns).T if width > 1 else columns[0][:, None]
+                block[role] = np.column_stack(columns) if width > 1 else columns[0][:, None]
             block.setdefault("state", np.zeros((len(block["place"]), 1)))
             if "policy_column" in block:
                 block["policy"] = self._probabilities(block.pop("policy_column"), block)

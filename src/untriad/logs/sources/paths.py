@@ -15,7 +15,7 @@ from untriad.logs.sources.unpacking import WORKBOOKS, plain_text, sheet_as_text
 
 _SMALL = 2**20  # bytes of text that are parsed once and kept; a larger file is scanned anew for each query
 _MOST_TITLE_ROWS = 10
-_SNIFFED_ROWS = 4096
+_SNIFFED_ROWS = 2048
 _PARQUET, _JSON, _TEXT = {".parquet", ".pq"}, {".json", ".jsonl", ".ndjson"}, {".csv", ".tsv", ".txt"}
 _FOREIGN = {".npy", ".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".zip", ".feather", ".arrow", ".tfrecord"}
 # All text: types guessed from the first rows would round a later 0.5 to a whole number.
