@@ -44,14 +44,14 @@ class Table:
 
     def __init__(self, connection: Connection, origin: Origin, decimal: str | None) -> None:
         self.connection, self.origin, self.name, self.decimal = connection, origin, origin.name, decimal
-        self._define("given", None)
+        self._define("given", origin.head, None)
 
-    def _define(self, relation: str, names: Sequence[str] | None) -> None:
+    def _define(self, relation: str, head: str, names: Sequence[str] | None) -> None:
         given = self.connection.sql(f"FROM {relation}")
         check_width(self.name, len(given.columns))
         kinds = list(map(str, given.types))
         texts = ", ".join(f"#{j + 1}" if kind == "VARCHAR" else "NULL" for j, kind in enumerate(kinds))
-        self._texts = list(zip(*self.all(f"SELECT {texts} FROM {relation} LIMIT {_rows(len(kinds))}"), strict=True))
+        self._texts = list(zip(*self.all(f"SELECT {texts} FROM {head} LIMIT {_rows(len(kinds))}"), strict=True))
         if not self._texts:
             raise InputError(f"{self.name} is empty: it has no rows.")
         self._samples: dict[Field, tuple[Any, ...]] = {}
@@ -73,7 +73,7 @@ class Table:
         """Replace the table by these names and SQL expressions, which may unnest lists."""
         selected = ", ".join(f"{sql} AS v{j}" for j, (_, sql) in enumerate(columns))
         self.all(f"CREATE OR REPLACE TABLE reshaped AS SELECT {selected} FROM source")
-        self._define("reshaped", [name for name, _ in columns])
+        self._define("reshaped", "reshaped", [name for name, _ in columns])
 
     def all(self, query: str) -> list[Any]:
         return self.connection.execute(query).fetchall()

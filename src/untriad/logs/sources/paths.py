@@ -20,6 +20,8 @@ _PARQUET, _JSON, _TEXT = {".parquet", ".pq"}, {".json", ".jsonl", ".ndjson"}, {"
 _FOREIGN = {".npy", ".pkl", ".pickle", ".pt", ".h5", ".hdf5", ".zip", ".feather", ".arrow", ".tfrecord"}
 # All text: types guessed from the first rows would round a later 0.5 to a whole number.
 _DIALECT = "header = true, all_varchar = true, comment = ''"
+# A look at the first rows fills a whole buffer. A scan is quicker with DuckDB's own, which is larger.
+_GLANCE = f"buffer_size = {2**22}, max_line_size = {2 * 10**6}"
 
 
 def attach_path(connection: Connection, origin: Origin, scratch: Path) -> None:
@@ -57,6 +59,8 @@ def attach_path(connection: Connection, origin: Origin, scratch: Path) -> None:
         origin.separator, shared, layout = _sniff(connection, paths[0], name)
         # Given its layout, a file is not sniffed again by every query. The parts of a folder may each have their own.
         reader = f"read_csv({arguments}, {_DIALECT}{layout if len(files) == 1 else shared})"
+        if len(files) == 1 and not partitions:
+            origin.head = f"read_csv({arguments}, {_DIALECT}{layout}, {_GLANCE})"
     own = {column.lower() for column in connection.sql(f"FROM {reader}").columns} if partitions else ()
     selected = ", ".join(["*", *(sql for key, sql in partitions.items() if key.lower() not in own)])
     kept = size < _SMALL and suffix not in _PARQUET
@@ -96,7 +100,7 @@ def _partitions(files: list[Path]) -> dict[str, str]:
 def _sniff(connection: Connection, path: str, name: str) -> tuple[str, str, str]:
     """The separator, options for all parts of a folder, and options for the whole layout. Both skip padded titles."""
     query = "SELECT Delimiter, Quote, Escape, NewLineDelimiter, SkipRows, Columns FROM sniff_csv({}, {})"
-    dialect = f"{_DIALECT}, sample_size = {_SNIFFED_ROWS}, hive_partitioning = false"
+    dialect = f"{_DIALECT}, sample_size = {_SNIFFED_ROWS}, hive_partitioning = false, {_GLANCE}"
     separator, *marks, skipped, columns = connection.execute(query.format(path, dialect)).fetchall()[0]
     check_width(name, len(columns))
     # DuckDB reserves buffers for each column, and touches little of them.
