@@ -5,7 +5,7 @@ all the data there will be, and many fine tiles for an environment, whose steps 
 """
 
 import math
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from untriad.features.schema import Schema
 from untriad.features.tabular import Tabular
 from untriad.features.tiles import MAX_TILINGS, Tiles
 
-KINDS = ("auto", "tabular", "linear", "tiles", "fourier", "rbf")
+LEARNED = "learned"  # these need a log's actions and rewards, and not just states
+KINDS = ("auto", "tabular", LEARNED, "linear", "tiles", "fourier", "rbf")
 MAPS: dict[str, Any] = {each.kind: each for each in (Tabular, Linear, Tiles, Fourier, RBF, Custom)}
 MAX_TABULAR_STATES = 1_000_000
 
@@ -63,6 +64,8 @@ def fit_features(
         return features
     if isinstance(features, str) and features not in KINDS:
         raise unknown("features", features, KINDS)
+    if isinstance(features, str) and features == LEARNED:
+        raise InputError("Learned features come from a log: give features='learned' to evaluate or learn.")
     sample = checked_states(schema, sample)
     states = sample if states is None else checked_states(schema, states)
     if not len(sample) and not (features == "tiles" and "bounds" in options):
@@ -77,26 +80,37 @@ def fit_features(
     return MAPS[kind].fit(schema, sample, **options, **({"seed": seed} if kind in ("tiles", "rbf") else {}))
 
 
-def features_for_log(features: Any, log: LoggedStates, seed: int) -> tuple[FeatureMap, int | None]:
-    """The map for a whole log, and the number of its distinct states if they can be counted."""
-    sample, kind, states = log.sample(_LOG_SAMPLE, seed), features if isinstance(features, str) else None, None
+class LogFeatures(NamedTuple):
+    map: FeatureMap
+    n_states: int | None  # if they can be counted
+    table: bool  # of every state. One that the user fitted may lack some, whose rows are then not one-hot
+
+
+def features_for_log(features: Any, log: LoggedStates, seed: int, *, learnable: bool) -> LogFeatures | None:
+    """The map for a whole log, or None if features are to be learned from it."""
+    kind = features if isinstance(features, str) else None
+    if kind == LEARNED:
+        return None
+    sample, states = log.sample(_LOG_SAMPLE, seed), None
     # Counting continuous states up to the limit would cost more than the fit.
     if kind == "tabular" or log.n_rows <= _LOG_SAMPLE or len(distinct_rows(sample)) < _RECURRING * len(sample):
         states = log.distinct_states(MAX_TABULAR_STATES)
     if states is None and kind == "tabular":
         raise InputError(f"The log has over {MAX_TABULAR_STATES:,} states, too many for a table. Use other features.")
+    if kind == "auto" and learnable and _choose(log.schema, sample, sample if states is None else states) != "tabular":
+        return None
     found = fit_features(features, log.schema, sample, states=states, seed=seed)
     if kind == "tiles" and len(log.schema.columns) > 2 and found.size > _LOG_TILES:
         found = _coarse_tiles(log.schema, sample, seed)
-    if kind and found.kind == "tabular":
+    if table := bool(kind) and found.kind == "tabular":
         if states is None:  # the sample looked like a grid, but the table must hold every state
-            return features_for_log("tabular", log, seed)
+            return features_for_log("tabular", log, seed, learnable=learnable)
         if found.size * len(log.actions) > _LOG_PAIRS:
             raise InputError(
                 f"A table of {found.size:,} states and {len(log.actions):,} actions has over {_LOG_PAIRS:,} cells. "
                 "Use other features."
             )
-    return found, None if states is None else len(states)
+    return LogFeatures(found, None if states is None else len(states), table)
 
 
 def features_for_environment(

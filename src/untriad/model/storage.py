@@ -12,7 +12,7 @@ from untriad._base.archives import MAX_UNPACKED_BYTES, read_archive
 from untriad._base.errors import InputError
 from untriad._base.files import replacing
 from untriad._base.strict_json import strict
-from untriad.features import MAPS, Column, Custom, Schema
+from untriad.features import LEARNED, MAPS, Column, Custom, FeatureMap, Schema
 from untriad.features.labels import Label
 from untriad.model.layout import Layout, Leaf
 
@@ -67,27 +67,11 @@ def write(path: str | os.PathLike[str], model: dict[str, Any]) -> None:
 def unpack(arrays: Arrays, function: Any) -> dict[str, Any]:
     """The arguments of `Model`, whose constructor checks the arrays, as each feature map's does."""
     header = _header(arrays)
-    kind = MAPS.get(_entry(header, "features", str))
-    if kind is None:
-        raise InputError(f"Its features are of an unknown kind, {header['features']!r:.40}.")
     schema = Schema(tuple(_column(each) for each in _entry(header, "columns", list)))
     # A zip's checksums do not cover its list of members, so an optional array could vanish unnoticed.
-    needed = ["weights", *(f"features.{name}" for name in kind.array_names()), *_entry(header, "arrays", list)]
-    for name in needed:
-        if str(name) not in arrays:
-            raise InputError(f"It lacks the array {name!r:.40}.")
-    parts = {name: arrays[f"features.{name}"] for name in kind.array_names()}
-    if kind is Custom:
-        if function is None:
-            raise InputError(
-                "It was made with a function or transformer, which a file cannot hold. "
-                "In Python, give it again: load_model(path, features=...)."
-            )
-        parts["function"] = function.function if isinstance(function, Custom) else function
-    elif function is not None:
-        raise InputError(f"It holds its own {kind.kind} features, so leave out features=.")
+    _require(arrays, ["weights", *_entry(header, "arrays", list)])
     return {
-        "features": kind(schema, **parts),
+        "features": _features(_entry(header, "features", str), schema, arrays, function),
         "actions": _labels(header, "actions"),
         "weights": arrays["weights"],
         "allowed": arrays.get("allowed"),
@@ -96,6 +80,33 @@ def unpack(arrays: Arrays, function: Any) -> dict[str, Any]:
         "info": _entry(header, "info", dict),
         "extras": {name.removeprefix("extras."): each for name, each in arrays.items() if name.startswith("extras.")},
     }
+
+
+def _require(arrays: Arrays, names: list[Any]) -> None:
+    for name in names:
+        if str(name) not in arrays:
+            raise InputError(f"It lacks the array {name!r:.40}.")
+
+
+def _features(name: str, schema: Schema, arrays: Arrays, function: Any) -> FeatureMap:
+    if name not in (*MAPS, LEARNED):
+        raise InputError(f"Its features are of an unknown kind, {name!r:.40}.")
+    if function is not None and name != Custom.kind:
+        raise InputError(f"It holds its own {name} features, so leave out features=.")
+    if name == LEARNED:
+        from untriad.features.learned import Learned  # it loads the compiler
+
+        return Learned.from_arrays(schema, {key.removeprefix("features."): each for key, each in arrays.items()})
+    _require(arrays, [f"features.{each}" for each in MAPS[name].array_names()])
+    parts = {each: arrays[f"features.{each}"] for each in MAPS[name].array_names()}
+    if name == Custom.kind:
+        if function is None:
+            raise InputError(
+                "It was made with a function or transformer, which a file cannot hold. "
+                "In Python, give it again: load_model(path, features=...)."
+            )
+        parts["function"] = function.function if isinstance(function, Custom) else function
+    return MAPS[name](schema, **parts)
 
 
 def _header(arrays: Arrays) -> dict[str, Any]:

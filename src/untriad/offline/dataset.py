@@ -14,14 +14,12 @@ from untriad._base.arrays import Flags, Floats, Matrix
 from untriad._base.distinct import RowIndex
 from untriad.features import FeatureMap
 from untriad.logs import Chunk, Log
+from untriad.offline.influence import Groups
 from untriad.offline.task import Task
 from untriad.policies.policy import Policy
 
 Numbers = NDArray[np.int32]
 
-_GROUPS = 4093  # a prime, so that no cycle in the episodes lines up with the groups
-_FEWEST_EPISODES = 10  # with fewer, blocks of rows stand in for them
-_BLOCKS = 100
 _THIN = 12  # entries in a sparse row, up to which the factors of Σφφᵀ stay sparse too
 _FEW_FEATURES = 100
 _CHUNK_BYTES = 2**25
@@ -101,9 +99,8 @@ class Dataset:
         self.usage = used  # of each feature, in the probe
         self.leading: NDArray[np.intp] | None = None  # the only features that are fitted, the constant last
         self.row_bytes = 12 * self.entries + 8 * len(log.schema.columns) + 40 * self.n_actions + 64
-        self._by_episode = log.n_episodes >= _FEWEST_EPISODES or (task.discount == 1 and not task.average)
-        self.n_groups = min(log.n_episodes, _GROUPS) if self._by_episode else min(log.n_rows, _BLOCKS)
-        self._groups = np.random.default_rng(seed).permutation(self.n_groups).astype(np.int16)
+        self._groups = Groups(log, task, seed)
+        self.n_groups = self._groups.count
         self._held: list[Batch] | None = None
         self.share = 1.0
 
@@ -114,7 +111,7 @@ class Dataset:
     def hold(self, share: float = 1.0) -> None:
         """Keep that share of the groups in memory, and from now on nothing else."""
         self.n_groups = max(round(share * self.n_groups), 1)
-        self.share = self.n_groups / len(self._groups)
+        self.share = self.n_groups / self._groups.count
         self._held = self._counted() if self.countable else list(self._listed())
 
     def narrow(self, count: int) -> None:
@@ -143,13 +140,7 @@ class Dataset:
                 to[~going] += 1
                 to[-1] += 0 if going[-1] else len(others)
                 going = np.ones(count, bool)
-            units = (
-                chunk.episode
-                if self._by_episode
-                else np.arange(done, done + count) * len(self._groups) // self.log.n_rows
-            )
-            done += count
-            group = self._groups.take(units - units // len(self._groups) * len(self._groups))  # NumPy's % is slower
+            group, done = self._groups.of(chunk, done), done + count
             batch = Batch(None, at, chunk.actions.astype(np.int32), chunk.rewards, to, going, chunk.first, group)  # type: ignore[arg-type]
             yield _Table.joined([here, there[others], start]), batch
 
@@ -164,9 +155,9 @@ class Dataset:
         for table, batch in self._steps(max(_CHUNK_BYTES // self.row_bytes, 256)):
             # Blocks may leave out the log's few starts, which every fold needs.
             starts = np.bincount(batch.at[batch.first], minlength=len(table.encoded)).astype(float)
-            if self.n_groups < len(self._groups):
+            if self.n_groups < self._groups.count:
                 batch = batch.only(batch.group < self.n_groups)
-            needed = np.zeros(len(starts), bool) if self._by_episode else starts > 0
+            needed = np.zeros(len(starts), bool) if self._groups.by_episode else starts > 0
             needed[batch.at] = needed[batch.to] = True
             if needed.any():
                 numbers = np.cumsum(needed, dtype=np.int32) - 1

@@ -3,45 +3,41 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from untriad._base.errors import InputError
 from untriad._base.interrupts import Progress
 from untriad._base.status import Status
-from untriad.features.choosing import features_for_log
+from untriad.features.choosing import LogFeatures
 from untriad.logs import Log
+from untriad.offline.cautions import misjudged_logger, with_cautions
 from untriad.offline.dataset import Dataset
 from untriad.offline.design import LogDesign
 from untriad.offline.fits import Fit
-from untriad.offline.result import POORLY_COVERED, Estimate, Valuation
+from untriad.offline.influence import FOLDS
+from untriad.offline.result import Estimate, Valuation
 from untriad.offline.settings import Settings
 from untriad.offline.statistics import MOST_MOMENTS, Statistics
 from untriad.offline.task import survey
 from untriad.offline.valuing import on_policy_value
 from untriad.policies.policy import Policy
 
-FOLDS = 3
-
 _HELD_BYTES = 200_000_000  # of features
 _QUICK_BLOCKS, _MOST_BLOCKS = 2**21, 2**24  # entries of the actions' dense Σφφᵀ
 _NARROW = 300  # features in the pilot of a log that has too many
-_CLEAR = 4.0  # standard errors
 
 
 class Estimator:
     """`pilot` is the whole log, or as much of it as the solver can hold."""
 
     def __init__(
-        self, log: Log, policy: Policy | None, features: Any, settings: Settings, progress: Progress | None
+        self, log: Log, policy: Policy | None, features: LogFeatures, settings: Settings, progress: Progress | None
     ) -> None:
         self.log, self.settings, self._progress = log, settings, progress
         self.report(0.0)
         self.task = survey(log, settings.discount, settings.algorithm.differential)
-        self.features, distinct = features_for_log(features, log, settings.seed)
-        # A table that the user fitted may lack some of the log's states, whose rows are then not one-hot.
-        tabular = self.features.kind == "tabular" and self.features is not features
+        self.features, distinct, tabular = features
 
         def dataset() -> Dataset:
             return Dataset(log, self.features, policy, self.task, tabular, settings.seed)
@@ -111,7 +107,6 @@ class Estimator:
             shrinkage=fit.shrinkage,
             status=fit.status,
             solver=self.solver,
-            cautions=(),
             policy=policy,
             held_out=algorithm.control,
             algorithm=algorithm.name,
@@ -119,41 +114,17 @@ class Estimator:
             n_features=self.features.size,
         )
         self.report(1.0)
-        return replace(estimate, cautions=tuple(_cautions(estimate, found.value, self)))
+        return with_cautions(estimate, found.value, self.log, task, self._cautions(estimate))
 
-
-def _cautions(estimate: Estimate, fitted: float, estimator: Estimator) -> Iterator[str]:
-    """Gravest first. `fitted` is the value before it was held to the range that the rewards allow."""
-    task, dataset, settings = estimator.task, estimator.pilot.dataset, estimator.settings
-    logged = estimator.logged  # as the same features see it
-    if estimate.status == Status.DIVERGED:
-        cure = "Try other features, or leave the algorithm's settings at auto."
-        yield "The run diverged, so there is no value. " + (cure if settings.ridge is None else "Use ridge auto.")
-    if estimate.uncovered > POORLY_COVERED:
-        yield (
-            f"The log does not cover this policy: {estimate.uncovered:.1%} of its decisions fall on actions that the "
-            "log never took in such a state. Their worth is a guess, so the truth may lie outside the interval."
-        )
-    if estimate.status == Status.UNSETTLED:
-        yield "The run is unsettled: the values were still moving when it stopped."
-    if math.isnan(fitted) and estimate.status != Status.DIVERGED:
-        yield "The log is too short to value the learned policy on rows that it was not learned from."
-    if abs(fitted - estimate.value) > 1e-6 * max(map(abs, task.bounds)):
-        yield "The fit left the range that the rewards allow, so the value is the end of that range. Distrust it."
-    yield from dataset.log.warnings
-    width = estimate.interval[1] - estimate.interval[0]
-    if dataset.share == 1 and abs(logged - estimate.logged_value) > max(width / 2, _CLEAR * task.observed_error):
-        yield (
-            f"The fit values the logged policy at {logged:.4g}, but it earned {estimate.logged_value:.4g}. So the "
-            "state or the features miss something, such as the time that is left, and this value may be off as far."
-        )
-    if estimate.ridge > 0:
-        yield "The ridge draws the value toward that of the logged policy. The interval does not cover that bias."
-    if task.spread == 0 and (task.margin == 1 or task.ending == 0 or task.bounds[0] == task.bounds[1]):
-        yield "Every reward in the log is the same, so it cannot show what other rewards a policy might meet."
-    if dataset.share < 1:
-        yield f"The settings and the interval come from a random {dataset.share:.1%} of the log, which widens it."
-    if dataset.leading is not None:
-        yield f"The settings and the interval come from a fit to the {len(dataset.leading) - 1} most used features."
-    if estimate.solver == "batch" and settings.stepwise:
-        yield "The batch solver takes no steps, so step sizes, target rates and radii had no effect."
+    def _cautions(self, estimate: Estimate) -> Iterator[str]:
+        dataset = self.pilot.dataset
+        if dataset.share == 1:
+            yield from misjudged_logger(self.logged, estimate, self.task)
+        if estimate.ridge > 0:
+            yield "The ridge draws the value toward that of the logged policy. The interval does not cover that bias."
+        if dataset.share < 1:
+            yield f"The settings and the interval come from a random {dataset.share:.1%} of the log, which widens it."
+        if dataset.leading is not None:
+            yield f"The settings and the interval come from a fit to the {len(dataset.leading) - 1} most used features."
+        if self.solver == "batch" and self.settings.stepwise:
+            yield "The batch solver takes no steps, so step sizes, target rates and radii had no effect."

@@ -12,8 +12,9 @@ from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
 from untriad.logs import read_log
 from untriad.model import Model
-from untriad.offline.estimator import FOLDS, Estimator
+from untriad.offline.estimator import Estimator
 from untriad.offline.fits import Fit, fault, fit_control, greedy_under, with_ridge
+from untriad.offline.influence import FOLDS
 from untriad.offline.result import Estimate, Valuation
 from untriad.offline.settings import Settings, checked
 from untriad.offline.shrinkage import PILOT, for_policy
@@ -50,7 +51,12 @@ def learn(
     """
     settings = checked(True, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
     log = read_log(log).suited_to(features)
-    estimator = Estimator(log, None, features, settings, progress)
+    if (fixed := settings.features_for(features, log)) is None:
+        from untriad.offline.learned.answers import learn_learned  # it loads the compiler
+
+        learned, weights, estimate = learn_learned(log, settings, progress)
+        return LearnedModel(learned, log.actions, weights, None, estimate.to_dict(), estimate=estimate)
+    estimator = Estimator(log, None, fixed, settings, progress)
     stats = estimator.pilot
     folds = _splits(estimator.folds)
     fit = _controlled(stats, settings, PILOT if settings.shrinkage is None else settings.shrinkage)

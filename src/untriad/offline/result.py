@@ -50,6 +50,12 @@ class Valuation:
 
 
 @dataclass(frozen=True)
+class Measured:
+    value: float
+    interval: tuple[float, float]  # 95%
+
+
+@dataclass(frozen=True)
 class ActionShare:
     """How often one action is taken, as shares of all decisions."""
 
@@ -63,7 +69,7 @@ class ActionShare:
 class Estimate:
     """A policy's value: its return from the log's start states, or its reward rate.
 
-    The interval covers sampling error and the bias of shrinkage. It does not cover poor features.
+    The interval covers sampling error and what was chosen for the user, but not poor features that the user named.
     Numbers that could not be estimated, as after a run that diverged, are NaN.
     """
 
@@ -88,6 +94,8 @@ class Estimate:
     log_summary: tuple[str, ...]  # how the log was understood
     actions: tuple[ActionShare, ...]
     replicates: Floats = field(repr=False)  # the value under resampling of the log; may be empty
+    improvement: Measured | None = None  # of a learned policy over the logged one
+    importance_sampling: Measured | None = None  # the value by that method, where it is informative
 
     @classmethod
     def of(cls, found: Valuation, log: "Log", task: "Task", logged_shares: Floats, **how: Any) -> "Estimate":
@@ -105,16 +113,17 @@ class Estimate:
             log_summary=log.summary,
             actions=tuple(ActionShare(label, *each) for label, each in zip(log.actions, shares, strict=True)),
             replicates=np.clip(found.value + found.errors, *task.bounds),
+            cautions=(),
             **how,
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the replicates, as strict JSON holds it: None for a number that is not finite."""
         shown = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        shown |= {name: vars(each) for name, each in shown.items() if isinstance(each, Measured)}
         return strict(shown | {"actions": [vars(each) for each in self.actions]})
 
     def __str__(self) -> str:
-
         return "\n".join(line.text for line in lines(self))
 
     def plot(self, path: Any = None) -> "Figure":
@@ -154,28 +163,38 @@ def rounded(value: float, estimate: Estimate) -> str:
 
 
 def _answer(estimate: Estimate) -> list[Line]:
-    value, low, high, logged = (
-        rounded(number, estimate) for number in (estimate.value, *estimate.interval, estimate.logged_value)
-    )
+    def span(interval: tuple[float, float]) -> str:
+        low, high = (rounded(end, estimate) for end in interval)
+        return "unknown" if low == high == "unknown" else f"{low} to {high}"
+
+    def measured(found: Measured | None) -> str | None:
+        return None if found is None else f"{rounded(found.value, estimate)} ({span(found.interval)})"
+
+    sampled = measured(estimate.importance_sampling)
     rows = {
         "Policy": estimate.policy + (", valued on held-out data" if estimate.held_out else ""),
-        "Value": f"{value} ({quantity(estimate)})",
-        "95% interval": "unknown" if low == high == "unknown" else f"{low} to {high}",
-        "Logged policy": logged,
+        "Value": f"{rounded(estimate.value, estimate)} ({quantity(estimate)})",
+        "95% interval": span(estimate.interval),
+        "Logged policy": rounded(estimate.logged_value, estimate),
+        "Improvement": measured(estimate.improvement),
+        "Cross-check": sampled and f"{sampled}, by importance sampling",
         "Uncovered": "unknown" if math.isnan(estimate.uncovered) else f"{estimate.uncovered:.1%} of its decisions",
     }
-    table = [Line(f"{name:<15}{text}", "answer" if name == "Value" else "plain") for name, text in rows.items()]
+    table = [Line(f"{name:<15}{text}", "answer" if name == "Value" else "plain") for name, text in rows.items() if text]
     if math.isfinite(estimate.value):
-        table.append(Line("The interval covers sampling error, not poor features or causes that the log leaves out."))
+        poor = "" if estimate.features in ("learned", "tabular") else "poor features, or "
+        table.append(Line(f"The interval cannot cover {poor}causes that the log leaves out."))
     return table
 
 
 def _fit(estimate: Estimate) -> list[Line]:
+    learned = estimate.features == "learned"
+    shrinkage = f"Shrinkage of each action toward its state's value, in observations: {estimate.shrinkage:.4g}."
     facts = (
         f"Status: {estimate.status} ({estimate.algorithm}, {estimate.solver} solver).",
         f"Features: {estimate.n_features:,}, {estimate.features}.",
         f"Ridge: {estimate.ridge:.3g}. {estimate.ridge_reason}",
-        f"Shrinkage of each action toward its state's value, in observations: {estimate.shrinkage:.4g}.",
+        "The value is doubly robust, and cross-fitted by episode." if learned else shrinkage,
     )
     return _section("The fit", facts)
 

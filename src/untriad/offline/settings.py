@@ -1,6 +1,7 @@
 """The options that `evaluate` and `learn` share, checked before any work is done."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from untriad._base.errors import InputError, number, unknown, whole
 from untriad.algorithms import (
@@ -14,8 +15,12 @@ from untriad.algorithms import (
     make_algorithm,
 )
 from untriad.algorithms.schedules import AUTO, Auto
+from untriad.features.choosing import LogFeatures, features_for_log
+from untriad.logs import Log
+from untriad.offline.influence import FOLDS
 
 SOLVERS = ("auto", "batch", "stream")
+_FEWEST_ROWS = 60  # to learn features from
 _ALGORITHMS: dict[tuple[bool, bool], type[Algorithm]] = {  # by control, then average reward
     (False, False): QEvaluation,
     (False, True): DifferentialQEvaluation,
@@ -39,6 +44,22 @@ class Settings:
         target = self.algorithm.target
         given = target is None or (isinstance(target, Polyak) and target != Polyak())
         return given or self.algorithm.step_size != AUTO
+
+    def features_for(self, features: Any, log: Log) -> LogFeatures | None:
+        """None where they are to be learned."""
+        fixed = self.solver == "stream" or self.stepwise or self.shrinkage is not None
+        short = log.n_rows < _FEWEST_ROWS or (
+            self.discount == 1 and not self.algorithm.differential and log.n_episodes < FOLDS
+        )
+        chosen = features_for_log(features, log, self.seed, learnable=not (fixed or short))
+        if chosen is None and fixed:
+            raise InputError(
+                "Learned features choose their own steps and shrinkage. Leave the solver, the shrinkage and the "
+                "algorithm's settings at auto, or name other features."
+            )
+        if chosen is None and short:
+            raise InputError(f"Learning features takes at least {_FEWEST_ROWS} rows, in {FOLDS} episodes if they end.")
+        return chosen
 
     @property
     def evaluator(self) -> Algorithm:

@@ -1,20 +1,15 @@
-"""A policy's value on a log or a fold of it, with an interval from each row's influence on it.
-
-A row moves the value by its importance ω times its temporal-difference error δ. Those moves are summed over groups of
-rows that are nearly independent, and the interval is Student's.
-"""
+"""A policy's value on a log or a fold of it, with an interval from each row's influence on it."""
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.special import stdtrit
 
-from untriad._base.arrays import Floats
 from untriad._base.status import Status
 from untriad.offline import shrinkage
 from untriad.offline.coverage import Coverage
 from untriad.offline.fits import Fit, fault, fit_policy, greedy_under, with_ridge
+from untriad.offline.influence import Influence
 from untriad.offline.products import blocks, rows_of
 from untriad.offline.result import Valuation
 from untriad.offline.settings import Settings
@@ -22,8 +17,6 @@ from untriad.offline.statistics import Choice, Statistics, given
 
 _STATES_ONLY = 1e12  # a shrinkage that leaves no difference between actions
 _MOST_UNCOVERED = 0.9
-_REPLICATES = 200
-_DOUBT = 2.0  # times the errors' kurtosis: the rows that the pooled variance counts for
 
 
 def value_of(
@@ -68,7 +61,7 @@ def on_policy_value(stats: Statistics, settings: Settings) -> float:
 def _assess(fit: Fit, seed: int) -> Valuation:
     """The interval for sampling error alone, from one pass over the fit's rows."""
     stats, task, value = fit.stats, fit.stats.task, fit.value
-    coverage, totals = Coverage(stats, seed), _Totals(stats.dataset.n_groups)
+    coverage, totals = Coverage(stats, seed), Influence(stats.dataset.n_groups)
     n_starts, known = 0.0, None
     for batch in stats.batches():
         states = batch.states
@@ -95,53 +88,3 @@ def _assess(fit: Fit, seed: int) -> Valuation:
     if not fit.importance.settled:  # the rows' influence is then unknown
         low, high = -np.inf, np.inf
     return Valuation(value, value + low, value + high, errors, *coverage.shares(), variance)
-
-
-class _Totals:
-    def __init__(self, groups: int) -> None:
-        self.rows, self.moves = np.zeros(groups), np.zeros(groups)
-        self.omega, self.delta = np.zeros(3), np.zeros(3)  # sums of the second, third and fourth powers
-        self.skew = self.hidden = self.freedom = 0.0
-        self.starts = 0.0  # the variance that comes from which start states were drawn
-
-    def add(self, group: np.ndarray, omega: Floats, delta: Floats, leverage: Floats) -> None:
-        moves = omega * delta
-        self.rows += np.bincount(group, minlength=len(self.rows))
-        self.moves += np.bincount(group, moves, len(self.rows))
-        self.omega += _powers(omega)
-        self.delta += _powers(delta)
-        self.skew += float((moves * moves) @ moves)
-        self.hidden += float((omega * omega) @ leverage)
-        self.freedom += len(leverage) - leverage.sum()
-
-    def interval(self, spread: float, seed: int) -> tuple[float, float, float, Floats]:
-        """The ends about the value, the variance shown, and resampled errors."""
-        moves, rows = self.moves[self.rows > 0], self.rows.sum()
-        if len(moves) < 2:
-            return -np.inf, np.inf, np.inf, np.zeros(0)
-        noise = (self.delta[0] + spread**2) / (self.freedom + 1)
-        # A fit hides the noise of the rows that it leans on: an action seen once has no error at all.
-        plain = len(moves) * moves.var(ddof=1)
-        seen = plain + noise * self.hidden
-        shown = plain + self.delta[0] / (self.freedom + 1) * self.hidden  # 0 where the log is without noise
-        # A few heavy rows may happen to hold no rare reward. The less they say, the more the whole log's noise counts.
-        doubt = _DOUBT * rows * _ratio(self.delta[2], self.delta[0] ** 2)
-        pooled = _ratio(doubt, doubt + _ratio(self.omega[0] ** 2, self.omega[2]))
-        variance = seen + pooled * max(noise * self.omega[0] - seen, 0.0) + self.starts
-        skew = (1 - pooled) * self.skew + pooled * self.omega[1] * self.delta[1] / rows
-        reach = float(stdtrit(len(moves) - 1, 0.975))
-        half = reach * np.sqrt(variance)
-        shift = np.clip(reach**2 * _ratio(skew, 2 * variance), -half, half)  # Wilson's, for a count of clicks
-        skewed = np.hypot(half, shift)
-        draws = (moves - moves.mean())[np.random.default_rng(seed).integers(len(moves), size=(_REPLICATES, len(moves)))]
-        errors = draws.sum(axis=1) * np.sqrt(_ratio(variance, len(moves) * moves.var()))
-        return float(min(-half, shift - skewed)), float(max(half, shift + skewed)), float(shown), errors
-
-
-def _powers(values: Floats) -> Floats:
-    squares = values * values
-    return np.array([squares.sum(), squares @ values, squares @ squares])
-
-
-def _ratio(above: float, below: float) -> float:
-    return float(above / below) if below > 0 else 0.0

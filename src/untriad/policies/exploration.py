@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from untriad._base.arrays import Floats
+from untriad._base.arrays import Floats, Indices
 from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm, Control
 
@@ -119,3 +119,9 @@ def pick(odds: Floats, draw: float) -> int:
     """An index in proportion to `odds`, from a uniform `draw`."""
     totals = odds.cumsum()
     return int(totals[:-1].searchsorted(draw * totals[-1], "right"))
+
+
+def draw_each(odds: Floats, rng: np.random.Generator) -> Indices:
+    """`pick` for each row."""
+    totals = odds.cumsum(axis=1)
+    return np.count_nonzero(totals[:, :-1] <= rng.random((len(odds), 1)) * totals[:, -1:], axis=1)

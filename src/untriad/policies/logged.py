@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,8 @@ def policy_for_log(policy: Any, log: Log) -> Policy:
             raise InputError("Give a policy, or read the log with a policy_column.")
         return Policy("the log's policy column", domain, None)
     if isinstance(policy, str) and policy.lower() == "logged":
-        return Policy("logged", domain, _frequencies(log))
+        frequencies = cache(lambda: _frequencies(log))  # learned features have a model of the logger instead
+        return Policy("logged", domain, lambda states, mask: frequencies()(states, mask))
     if log.own_schema == log.schema or is_model(policy):  # a model takes the columns that it needs by name
         return read_policy(policy, domain)
     try:

@@ -76,10 +76,10 @@ def _function_weights(function: Callable[[Any], Any], domain: Domain, name: str)
             answers = _call_on_many(function, states, domain)
         else:
             answers = np.array([function(domain.observe(state)) for state in states])
-        keys = answers.tolist() if domain.action_table is None else list(map(domain.action, answers))
+        keys: Any = answers if domain.action_table is None else list(map(domain.action, answers))
         result = np.zeros((len(states), len(domain.actions)))
         if answers.ndim != 2 or (len(keys) and isinstance(keys[0], tuple)):
-            result[np.arange(len(states)), domain.places(keys, name)] = 1
+            result[np.arange(len(states)), domain.places(answers.tolist() if keys is answers else keys, name)] = 1
             return result
         chances = as_chances(answers, name)
         domain.check_totals(chances.sum(axis=1), states, name)

@@ -1,6 +1,5 @@
 """`simulate`: many seeded runs, spread over threads, and what it returns."""
 
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -17,6 +16,7 @@ from untriad._base.arrays import Floats
 from untriad._base.errors import InputError, optional, unknown, whole
 from untriad._base.memory import require
 from untriad._base.status import Status
+from untriad._base.threads import count_cores
 from untriad.algorithms import Algorithm, make_algorithm
 from untriad.analysis.measures import MEASURES, errors
 from untriad.engine.control.status import ridge_reason, settings_used
@@ -239,7 +239,7 @@ def batch_size(steps: int, n_features: int) -> int:
 def count_threads(threads: int | None) -> int:
     if threads is not None:
         return whole("threads", threads, high=4096)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return count_cores()
 
 
 def read_seeds(seeds: int | Iterable[int], first: int) -> Sequence[int]:

@@ -1,0 +1,138 @@
+"""Features that were learned from a log: what networks and trees forecast for each action."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, log_softmax
+
+from untriad._base.arrays import Floats
+from untriad._base.errors import InputError
+from untriad.features.forest import BINS, LEAVES, Forest
+from untriad.features.inputs import Encoder, Inputs
+from untriad.features.maps import FeatureMap, checked
+from untriad.features.network import WIDTH, Network, Singles
+from untriad.features.schema import Schema
+
+_RAREST = 1e-6  # the least probability that the logger is taken to give an action
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """A number for each action: `shift + scale·score`, where the score is the sum of some networks and a forest.
+
+    A `logistic` forecast has the sigmoid of the score in its place.
+    """
+
+    networks: tuple[Network, ...]
+    forest: Forest
+    shift: float
+    scale: float
+    logistic: bool
+
+    @staticmethod
+    def constant(value: float, columns: int, actions: int) -> "Forecast":
+        return Forecast((), Forest.open(columns, actions, 0), value, 0.0, False)
+
+    @staticmethod
+    def mean(forecasts: Sequence["Forecast"]) -> "Forecast":
+        """The mean of the scores, and so of the forecasts unless they are logistic."""
+        scale = max(each.scale for each in forecasts)
+        parts = [(each, each.scale / (scale or 1.0) / len(forecasts)) for each in forecasts]
+        networks = tuple(network.rescaled(weight) for each, weight in parts for network in each.networks)
+        forest = Forest.sum([each.forest.scaled(weight) for each, weight in parts])
+        shift = sum(each.shift for each in forecasts) / len(forecasts)
+        return Forecast(networks, forest, shift, scale, forecasts[0].logistic)
+
+    def scores(self, inputs: Inputs) -> Singles:
+        empty = not len(self.forest.leaves)
+        total = (
+            np.zeros((len(inputs), len(self.forest.actions)), np.float32) if empty else self.forest.outputs(inputs.bins)
+        )
+        for network in self.networks:
+            total += network.outputs(inputs.dense)
+        return total
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        scores = self.scores(inputs).astype(float)
+        return self.shift + self.scale * (expit(scores) if self.logistic else scores)
+
+    def arrays(self, name: str) -> dict[str, NDArray[Any]]:
+        parts = {**self.forest._asdict(), "link": np.array([self.shift, self.scale, self.logistic, len(self.networks)])}
+        for index, network in enumerate(self.networks):
+            parts |= {f"{index}.{layer}": weights for layer, weights in network._asdict().items()}
+        return {f"{name}.{part}": array for part, array in parts.items()}
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, NDArray[Any]], name: str, encoder: Encoder, actions: int) -> "Forecast":
+        """Every shape is checked, since the compiled loops check no index."""
+
+        def part(key: str, shape: tuple[int | None, ...], kind: type = np.float32) -> Any:
+            return checked(f"{name}.{key}", arrays[f"{name}.{key}"], shape, kind)
+
+        shift, scale, logistic, count = part("link", (4,), float).tolist()
+        leaves, inputs = part("leaves", (None, LEAVES)), len(encoder.owners)
+        columns = part("columns", (len(encoder.schema.columns), BINS, len(leaves)), np.uint16)
+        forest = Forest(columns, part("actions", (actions, len(leaves)), np.uint16), leaves)
+        shapes = (inputs, WIDTH), (WIDTH, WIDTH), (WIDTH, 1 + actions), (inputs, 1 + actions)
+        networks = tuple(
+            Network(*(part(f"{index}.{layer}", shape) for layer, shape in zip(Network._fields, shapes, strict=True)))
+            for index in range(int(count))
+        )
+        return Forecast(networks, forest, shift, scale, bool(logistic))
+
+
+def chances(behavior: Forecast, inputs: Inputs) -> Floats:
+    """The probabilities of a forecast whose scores are their logarithms."""
+    return np.maximum(np.exp(log_softmax(behavior.scores(inputs), axis=1)), _RAREST, dtype=float)
+
+
+def rarity(behavior: Forecast, inputs: Inputs) -> Floats:
+    """How much less is known of each action than of the logger's likeliest: errors grow as 1/√(its probability)."""
+    errors = chances(behavior, inputs) ** -0.5
+    return errors - errors.min(axis=1, keepdims=True)
+
+
+@dataclass(eq=False, repr=False)
+class Learned(FeatureMap):
+    """Three features for each action: its reward, what follows it if the episode goes on, and its `rarity`."""
+
+    kind: ClassVar[str] = "learned"
+    encoder: Encoder
+    reward: Forecast
+    continuation: Forecast  # the chance that the episode goes on
+    next_value: Forecast  # if it does
+    behavior: Forecast
+
+    @property
+    def size(self) -> int:
+        return 3 * len(self.reward.forest.actions)
+
+    def _transform(self, encoded: Floats) -> Floats:
+        return self.of(self.encoder(encoded))
+
+    def of(self, inputs: Inputs) -> Floats:
+        onward = self.continuation(inputs) * self.next_value(inputs)
+        return np.hstack([self.reward(inputs), onward, rarity(self.behavior, inputs)])
+
+    def weights(self, discount: float, caution: float) -> Floats:
+        """Those of the action values, less `caution` times the rarity."""
+        return np.kron(np.array([[1.0], [discount], [-caution]]), np.eye(self.size // 3))
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        parts = (getattr(self, name).arrays(name) for name in _FORECASTS)
+        return self.encoder.arrays() | {name: array for part in parts for name, array in part.items()}
+
+    @classmethod
+    def from_arrays(cls, schema: Schema, arrays: Mapping[str, NDArray[Any]]) -> "Learned":
+        try:
+            encoder = Encoder(schema, arrays["scales"], arrays["edges"], arrays["gaps"], arrays["ranks"])
+            actions = len(np.atleast_1d(arrays["reward.actions"]))
+            return cls(schema, encoder, *(Forecast.from_arrays(arrays, name, encoder, actions) for name in _FORECASTS))
+        except KeyError as error:
+            raise InputError(f"It lacks the array 'features.{error.args[0]}'.") from None
+
+
+_FORECASTS = ("reward", "continuation", "next_value", "behavior")

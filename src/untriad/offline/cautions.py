@@ -1,0 +1,64 @@
+"""What a reader should know before trusting an estimate, gravest first."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from untriad._base.status import Status
+from untriad.logs import Log
+from untriad.offline.result import POORLY_COVERED, Estimate, rounded
+from untriad.offline.task import Task
+
+
+def with_cautions(estimate: Estimate, fitted: float, log: Log, task: Task, own: Iterable[str]) -> Estimate:
+    """`fitted` is the value before it was held to the range that the rewards allow. `own` are those of the method.
+
+    Where importance sampling disagrees beyond both intervals' noise, the interval also grows to hold its answer.
+    """
+    (low, high), check, disagreement = estimate.interval, estimate.importance_sampling, []
+    if check is not None:
+        noise = math.hypot(high - low, check.interval[1] - check.interval[0]) / 2
+        if abs(check.value - estimate.value) > noise + 1e-9 * abs(estimate.value):
+            interval = task.clipped(min(low, check.interval[0])), task.clipped(max(high, check.interval[1]))
+            estimate = replace(estimate, interval=interval)
+            disagreement = [
+                f"Importance sampling gives {rounded(check.value, estimate)}, so the interval was widened to hold it. "
+                "The state may miss something that swayed the logged decisions, or the propensities may be wrong."
+            ]
+    cautions = *_of_the_answer(estimate, fitted, task), *disagreement, *log.warnings, *own, *_of_the_rewards(task)
+    return replace(estimate, cautions=cautions)
+
+
+def _of_the_answer(estimate: Estimate, fitted: float, task: Task) -> Iterator[str]:
+    if estimate.status == Status.DIVERGED:
+        yield "The run diverged, so there is no value. Leave the ridge and the algorithm's settings at auto."
+    elif math.isnan(fitted):
+        yield "No improvement is shown: the log is too short to value a policy on rows that it was not learned from."
+    elif estimate.improvement is not None and not estimate.improvement.interval[0] > 0:
+        yield "No improvement is shown: on held-out episodes, the policy is not clearly better than the logged one."
+    if estimate.uncovered > POORLY_COVERED:
+        yield (
+            f"The log does not cover this policy: {estimate.uncovered:.1%} of its decisions fall on states or actions "
+            "that the log all but never had. Their worth is a guess, for which the interval was widened."
+        )
+    if estimate.status == Status.UNSETTLED:
+        yield "The run is unsettled: the values were still moving when it stopped."
+    if abs(fitted - estimate.value) > max(
+        (estimate.interval[1] - estimate.interval[0]), 1e-6 * max(map(abs, task.bounds))
+    ):
+        yield "The fit left the range that the rewards allow, so the value is the end of that range. Distrust it."
+
+
+def _of_the_rewards(task: Task) -> Iterator[str]:
+    if task.spread == 0 and (task.margin == 1 or task.ending == 0 or task.bounds[0] == task.bounds[1]):
+        yield "Every reward in the log is the same, so it cannot show what other rewards a policy might meet."
+
+
+def misjudged_logger(fitted: float, estimate: Estimate, task: Task) -> Iterator[str]:
+    """`fitted` is the logged policy's value by the method that gave the estimate."""
+    allowed = max((estimate.interval[1] - estimate.interval[0]) / 2, 4 * task.observed_error)
+    if abs(fitted - estimate.logged_value) > allowed:
+        yield (
+            f"The fit values the logged policy at {fitted:.4g}, but it earned {estimate.logged_value:.4g}. So the "
+            "state or the features miss something, such as the time that is left, and this value may be off as far."
+        )

@@ -1,0 +1,213 @@
+"""A policy's value: what a fold's model says, corrected by the rows of that fold, which it has not seen.
+
+A network learns the model's state values V along the policy's paths. A logged row then shows the model's error, as its
+backup `r + γV(s')` less the model's own. Those errors are the rewards of a last, linear layer: off-policy TD with a
+ridge, on the network's hidden units. Its fixed point is a sum of the errors, each times its row's importance. The
+result is right if the model is, and also if the importance is.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from untriad._base.arrays import Floats, Indices
+from untriad.features.inputs import Inputs
+from untriad.features.learned import chances
+from untriad.features.network import Examples, Loss, Network
+from untriad.offline.influence import FOLDS
+from untriad.offline.learned.forecasting import fit_network
+from untriad.offline.learned.sample import Rows
+from untriad.offline.learned.simulator import Acting, Ensemble, Paths, roll_out
+from untriad.offline.task import Task
+from untriad.policies.exploration import draw_each
+from untriad.solvers.ridge import MARGIN
+
+_DRAWS = 4  # of the model's next state, for each logged one
+_ELSEWHERE = 0.1  # the emphasis of states that the paths do not reach, in case the model is wrong about that
+_MOST_SOLVED = 100_000  # rows
+_PROBES = 3000
+_RANK = 1e-5  # of the hidden units' largest variance: less is rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A policy. Unless it is `exact`, what it does on a path only imitates what it does on logged rows."""
+
+    on_paths: Acting
+    on_rows: Callable[[Rows], Floats] | None  # None for the logged policy
+    exact: bool
+
+
+class Corrections(NamedTuple):
+    group: Indices
+    importance: Floats  # as a multiple of an even share
+    errors: Floats
+    noise: Floats  # the deviation to expect of each error
+
+
+class FoldValue:
+    """`value` is the model's. `corrections` gives each held-out row's part in putting that right."""
+
+    def __init__(
+        self, ensemble: Ensemble, fold: int, target: Target, task: Task, ridge: float | None, seed: int
+    ) -> None:
+        self._ensemble, self._target, self._task = ensemble, target, task
+        self._simulator, sample = ensemble.members[fold], ensemble.sample
+        self._rng = rng = np.random.default_rng([seed, fold])
+        self.share = float(np.mean(sample.rows.fold == fold))
+        self.starts = sample.encoder(sample.starts(np.arange(FOLDS) == fold))
+        self._effort = sample.effort / (3 if target.on_rows is None else 1)  # the logger's own rows need little help
+        paths = roll_out(self._simulator, sample, task, target.on_paths, self.starts.states, self._effort, rng)
+        visited = sample.encoder(paths.states)
+        self._fit_values(paths, visited)
+        self._fit_visits(paths, visited, fold)
+        self._restart = float(self.values(self.starts).mean()) if task.average else 0.0
+        misses = paths.earnings if task.average else paths.earnings - self.values(sample.encoder(paths.starts))
+        self.value = float(misses.mean() + (0.0 if task.average else self.values(self.starts).mean()))
+        self.noise = float(misses.var() / len(misses))  # the variance that the paths' own chance adds
+        # A weight past the root of the rows would add more noise than it removes bias (Ionides 2008).
+        self._cap = math.sqrt(sample.n_rows)
+        self.decisions, self.unsupported = self._coverage(visited)
+        self.horizon = paths.horizon
+        others = (sample.rows.fold != fold) & (rng.random(len(sample.rows)) * len(sample.rows) < _MOST_SOLVED)
+        self._solve_last_layer(sample.rows.only(others), ridge)
+
+    def values(self, states: Inputs) -> Floats:
+        return self._level + self.deviation * self._network.outputs(states.dense)[:, 0].astype(float)
+
+    def _fit_values(self, paths: Paths, visited: Inputs) -> None:
+        self._level, self.deviation = float(paths.returns.mean()), float(paths.returns.std())
+        start = Network.new(visited.dense.shape[1], 1, self._rng)
+        examples = Examples.of(visited.dense, None, (paths.returns - self._level) / (self.deviation or 1.0))
+        steps = 500 * self._effort
+        self._network = fit_network(start, examples, paths.path % 5 == 0, Loss.SQUARED, steps, self._rng)
+
+    def _fit_visits(self, paths: Paths, visited: Inputs, fold: int) -> None:
+        """A classifier of the paths' states against logged ones, whose odds are how much more the policy is there."""
+        rows, rng = self._ensemble.sample.rows, self._rng
+        self._visits = Network.new(visited.dense.shape[1], 1, rng)
+        if self._task.margin < 1 and self._target.on_rows is not None:
+            logged = rng.choice(len(rows), len(visited))
+            inputs = np.vstack([visited.dense, rows.here.dense[logged]])
+            examples = Examples.of(inputs, None, np.arange(len(inputs)) < len(visited))
+            # Held-out paths must not share a start with the others, or the starts would be learned by heart.
+            start = np.unique(paths.starts, axis=0, return_inverse=True)[1].ravel()
+            units = start[paths.path] if start.max() >= 10 * FOLDS else paths.path
+            held_out = np.append(units % FOLDS == 0, rows.fold[logged] == fold)
+            self._visits = fit_network(self._visits, examples, held_out, Loss.LOGISTIC, 300, rng)
+
+    def _odds(self, states: Inputs) -> Floats:
+        return np.exp(np.minimum(self._visits.outputs(states.dense)[:, 0], 30), dtype=float)
+
+    def _coverage(self, visited: Inputs) -> tuple[Floats, Floats]:
+        """The actions' shares of the decisions, and the parts of those that the log does not cover.
+
+        Cover begins to fail at the cap on the weights. It is gone where a single row would have to stand for all.
+        """
+        visited = visited.encoder(self._rng.permutation(visited.states)[:_PROBES])
+        policy = self._target.on_paths(visited)
+        weights = self._odds(visited)[:, None] * policy / chances(self._ensemble.behavior, visited)
+        beyond = np.clip(np.log(np.maximum(weights, 1) / self._cap) / math.log(self._cap), 0, 1)
+        return policy.mean(axis=0), (policy * beyond).mean(axis=0)
+
+    def _emphasis(self, rows: Rows) -> tuple[Floats, Floats]:
+        """The weights under which these rows look like the policy's own, and its probabilities in them."""
+        taken = np.arange(len(rows)), rows.steps.actions
+        if self._target.on_rows is None:
+            return np.ones(len(rows)), _one_hot(rows, self._ensemble.sample.n_actions)
+        policy = self._target.on_rows(rows)
+        ratios = policy[taken] / self._ensemble.propensities(rows)
+        return np.minimum(ratios * (self._odds(rows.here) + _ELSEWHERE) / (1 + _ELSEWHERE), self._cap), policy
+
+    def _solve_last_layer(self, seen: Rows, ridge: float | None) -> None:
+        """The transposed fixed point, whose prediction for a row, times its emphasis, is that row's importance.
+
+        It is solved on the other folds. On the same rows, a row's luck would sway its own importance.
+        """
+        task, emphasis = self._task, self._emphasis(seen)[0]
+        rows, total = seen.only(emphasis > 0), emphasis.sum()
+        self.ridge, self.margin, self._dual = ridge or 0.0, 1.0, np.zeros(self._network.second.shape[1])
+        self._range = np.zeros(2)
+        if not total:
+            return
+        shares = emphasis[emphasis > 0] / total
+        here, there, start = (
+            self._network.hidden(each.dense).astype(float) for each in (rows.here, rows.there, self.starts)
+        )
+        there[rows.steps.terminated] = start.mean(axis=0) if task.average else 0.0
+        basis = _whitening(here, shares)
+        weighted = shares[:, None] * here
+        matrix = basis.T @ (weighted.T @ (here - task.discount * there)) @ basis
+        readout = start.mean(axis=0) @ basis
+        if task.average:  # the constant's weight is the reward rate
+            matrix[:, 0], readout = np.eye(len(matrix))[0], np.eye(len(matrix))[0]
+        matrix[0, 0] = max(matrix[0, 0], 0.1 / self.horizon)  # the heavy rows may happen to hold no ending
+        table_margin = min(1 / self.horizon, 1.0) if not task.average else 0.01
+        # With the unpenalised constant solved for, this is what must contract.
+        reduced = matrix[1:, 1:] - np.outer(matrix[1:, 0], matrix[0, 1:]) / matrix[0, 0]
+        least = float(np.linalg.eigvalsh((reduced + reduced.T) / 2).min(initial=1.0))
+        if ridge is None:
+            self.ridge = max(MARGIN * table_margin - least, 0.0) + table_margin * len(matrix) * float(shares @ shares)
+        self.margin = float(np.linalg.eigvals(reduced).real.min(initial=1.0)) + self.ridge
+        penalty = np.diag(np.append(0.0, np.full(len(reduced), self.ridge)))
+        dual = np.linalg.lstsq((matrix + penalty).T, readout)[0]
+        self._dual = basis @ dual * len(seen) / total
+        # Linear features run wild in states beyond these rows.
+        self._range = np.maximum(np.quantile(here @ self._dual, [0.01, 0.99], method="inverted_cdf", weights=shares), 0)
+
+    def corrections(self, rows: Rows) -> Corrections:
+        """For those of a fold's rows that the policy would take."""
+        emphasis, policy = self._emphasis(rows)
+        rows, policy, emphasis = rows.only(emphasis > 0), policy[emphasis > 0], emphasis[emphasis > 0]
+        steps, task = rows.steps, self._task
+        onward = task.discount * np.where(steps.terminated, self._restart, self.values(rows.there))
+        reward, modelled, variance = self._modelled_backups(rows, policy)
+        importance = emphasis * np.clip(self._network.hidden(rows.here.dense) @ self._dual, *self._range)
+        importance = np.minimum(importance, self._cap * self.horizon)
+        noise = (
+            np.sqrt(variance + np.mean((steps.rewards - reward) ** 2) + 0.01 * variance.mean())
+            if len(rows)
+            else variance
+        )
+        return Corrections(rows.group, importance, steps.rewards - reward + onward - modelled, noise)
+
+    def _modelled_backups(self, rows: Rows, policy: Floats) -> tuple[Floats, Floats, Floats]:
+        """The model's reward and discounted next value, and the variance that it expects of the latter."""
+        simulator, everyone, discount = self._simulator, np.arange(len(rows)), self._task.discount
+        actions = np.tile(rows.steps.actions, (_DRAWS, 1))
+        if not self._target.exact:
+            imitation = self._target.on_paths(rows.here)
+            actions = np.array([_coupled(each, policy, imitation, self._rng) for each in actions])
+        rewards = simulator.reward(rows.here)[everyone, actions].mean(axis=0)
+        if self._task.margin == 1:
+            return rewards, np.zeros(len(rows)), np.zeros(len(rows))
+        going = np.clip(simulator.continuation(rows.here)[everyone, actions], 0, 1)
+        after = (rows.encoder(simulator.dynamics.draw(rows.here, each, self._rng)) for each in actions)
+        gains = discount * (np.array([self.values(each) for each in after]) - self._restart)
+        mean = (going * gains).mean(axis=0)
+        return rewards, discount * self._restart + mean, np.maximum((going * gains**2).mean(axis=0) - mean**2, 0)
+
+
+def _one_hot(rows: Rows, count: int) -> Floats:
+    return (rows.steps.actions[:, None] == np.arange(count)).astype(float)
+
+
+def _whitening(hidden: Floats, shares: Floats) -> Floats:
+    """Columns that turn the units into 1, and then uncorrelated features of mean 0 and variance 1."""
+    mean = shares @ hidden
+    centred = hidden - mean
+    variances, directions = np.linalg.eigh(centred.T @ (shares[:, None] * centred))
+    real = variances > max(_RANK * variances[-1], 1e-10)
+    basis = directions[:, real] / np.sqrt(variances[real])
+    basis[0] -= mean @ basis  # the first unit is the constant
+    return np.column_stack([np.eye(len(mean))[0], basis])
+
+
+def _coupled(actions: Indices, policy: Floats, imitation: Floats, rng: np.random.Generator) -> Indices:
+    """Draws of `imitation` that are `actions`, draws of `policy`, as often as can be. The errors cover the rest."""
+    taken = np.arange(len(actions)), actions
+    others = draw_each(np.maximum(imitation - policy, 0) + 1e-12, rng)
+    return np.where(rng.random(len(actions)) * policy[taken] <= imitation[taken], actions, others)

@@ -1,0 +1,151 @@
+"""A better policy: Q-learning with a target network, on logged steps and on the model's steps beyond them.
+
+`Q(s, a) = r̂ + γ·p̂·c`, where the forecasts r̂ and p̂ have already averaged away the noise of rewards and endings, and a
+network learns the next value c. Each fold has a learner that is blind to it. How much they disagree measures the
+error of an action's value, and the policy leaves the logger's usual action only for a gain beyond that error.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from untriad._base.arrays import Flags, Floats
+from untriad._base.interrupts import Progress
+from untriad._base.threads import in_parallel
+from untriad.features.inputs import Inputs
+from untriad.features.learned import Forecast, Learned, chances, rarity
+from untriad.features.network import BATCH, Adam, Examples, Loss, Network, Singles
+from untriad.offline.influence import FOLDS
+from untriad.offline.learned.simulator import Ensemble
+from untriad.offline.task import Task
+
+_PHASES = 6  # each with new steps of the model, and a new measure of the error
+_STEPS = 2400
+_BACKUPS = 4  # of the target network, for each step of the horizon
+_FEWEST_BACKUPS, _MOST_BACKUPS = 120, 600
+_RATE, _DECAY = 0.01, 0.01
+_PATHS, _LENGTH, _EXPLORING = 1200, 20, 0.3
+_PROBES = 4000
+_CAUTION = 0.5  # standard errors, on top of the forecasts' own shrinkage
+
+Steps = tuple[np.ndarray, ...]  # the inputs and action; the next inputs, rewards, discounts and rarity
+
+
+def improve(ensemble: Ensemble, task: Task, ridge: float, seed: int, progress: Progress) -> tuple[list[Learned], float]:
+    """Each fold's action values, and the weight of an action's rarity against them."""
+    sample, caution = ensemble.sample, 0.0
+    learners = [_Learner(ensemble, fold, task, ridge, seed) for fold in range(FOLDS)]
+    probes = sample.encoder(np.random.default_rng(seed).permutation(sample.rows.steps.states)[:_PROBES])
+    for phase in range(_PHASES):
+        if task.margin < 1:
+            in_parallel(partial(_Learner.learn, phase=phase, caution=caution), learners)
+        values = np.array([each.q_values(probes) for each in learners])
+        # Learners also agree on what none of them has seen, so the error is at least that of a mean of all rewards.
+        caution = _CAUTION * max(_error(values, chances(ensemble.behavior, probes)), task.spread / sample.n_rows**0.5)
+        progress(phase + 1, _PHASES)
+    return [each.features() for each in learners], caution
+
+
+def _error(values: Floats, behavior: Floats) -> float:
+    """The standard error of an action's advantage, were the logger always to take it."""
+    advantages = values - np.einsum("fsa,sa->fs", values, behavior)[..., None]
+    variances = (FOLDS - 1) * advantages.var(axis=0)  # the jackknife's, since the learners share half of their rows
+    return float(np.sqrt((variances * behavior).sum(axis=1).mean() / behavior.shape[1]))
+
+
+def averaged(folds: list[Learned]) -> Learned:
+    forecasts = zip(*((each.reward, each.continuation, each.next_value) for each in folds), strict=True)
+    reward, continuation, next_value = map(Forecast.mean, forecasts)
+    return replace(folds[0], reward=reward, continuation=continuation, next_value=next_value)
+
+
+class _Learner:
+    def __init__(self, ensemble: Ensemble, fold: int, task: Task, ridge: float, seed: int) -> None:
+        self._ensemble, self._simulator, self._task, self._ridge = ensemble, ensemble.members[fold], task, ridge
+        self._rng, sample = np.random.default_rng([seed, fold]), ensemble.sample
+        self._adam = Adam(Network.new(len(sample.encoder.owners), sample.n_actions, self._rng), Loss.SQUARED)
+        rows = ensemble.space.rows.only(ensemble.space.rows.fold != fold)
+        self._states, self._starts = rows.steps.states, sample.encoder(sample.starts(np.arange(FOLDS) != fold)[:256])
+        self._logged = self._steps(rows.here, rows.steps.actions, rows.there, rows.steps.next_mask)
+        self._walkers = self._states[:0]
+        self._level = 0.0 if task.average or task.margin == 1 else float(sample.rows.steps.rewards.mean()) / task.margin
+        self._scale = 0.0 if task.margin == 1 else task.spread or abs(self._level) or 1.0
+        backups = np.clip(_BACKUPS / max(task.margin, 1e-9), _FEWEST_BACKUPS, _MOST_BACKUPS)
+        self._backups = round(backups / _PHASES)
+        self._batches = max(round(_STEPS * sample.effort / backups), 1)
+
+    def features(self) -> Learned:
+        encoder, simulator = self._ensemble.sample.encoder, self._simulator
+        networks = (self._adam.network,) if self._scale else ()
+        blank = Forecast.constant(self._level, len(encoder.schema.columns), self._ensemble.sample.n_actions)
+        value = replace(blank, networks=networks, scale=self._scale)
+        return Learned(
+            encoder.schema, encoder, simulator.reward, simulator.continuation, value, self._ensemble.behavior
+        )
+
+    def q_values(self, states: Inputs) -> Floats:
+        return self._simulator.reward(states) + self._onward(states) * self._next_values(states.dense)
+
+    def _onward(self, states: Inputs) -> Floats:
+        return self._task.discount * np.clip(self._simulator.continuation(states), 0, 1)
+
+    def _next_values(self, inputs: Singles) -> Floats:
+        return self._level + self._scale * self._adam.network.outputs(inputs).astype(float)
+
+    def _steps(self, here: Inputs, actions: np.ndarray, there: Inputs, allowed: Flags | None = None) -> Steps:
+        doubt = rarity(self._ensemble.behavior, there)
+        barred = np.zeros(doubt.shape, bool) if allowed is None else ~allowed
+        return here.dense, actions, there.dense, self._simulator.reward(there), self._onward(there), doubt, barred
+
+    def learn(self, phase: int, caution: float) -> None:
+        rng, task, count = self._rng, self._task, len(self._states)
+        if not count:
+            return
+        steps = self._logged
+        if phase:
+            steps = tuple(map(np.concatenate, zip(steps, *self._explore(caution), strict=True)))
+        for done in range(phase * self._backups, (phase + 1) * self._backups):
+            rows = rng.integers(count, size=self._batches * BATCH)
+            if len(steps[0]) > count:
+                rows[::2] = rng.integers(count, len(steps[0]), size=len(rows[::2]))
+            inputs, actions, following, rewards, onward, doubt, barred = (each.take(rows, axis=0) for each in steps)
+            values = rewards + onward * self._next_values(following)
+            best = np.where(barred, -np.inf, values - caution * doubt).argmax(axis=1)
+            targets = values[np.arange(len(best)), best]
+            if task.average:  # values are relative to the starts, to which an ending leads
+                targets -= self.q_values(self._starts).max(axis=1).mean()
+            else:
+                targets = np.clip(targets, *task.bounds)
+            left = 1 - done / (_PHASES * self._backups)
+            if left > 0.3:
+                self._standardise(targets)
+            examples = Examples.of(inputs, actions, (targets - self._level) / self._scale)
+            self._adam.train(examples, _RATE * min(1.0, 1.5 * left), _DECAY, self._ridge)
+
+    def _standardise(self, targets: Floats) -> None:
+        """Follow the targets' mean and deviation, and leave the predictions as they are (van Hasselt et al. 2016)."""
+        level = self._level + 0.3 * (float(targets.mean()) - self._level)
+        scale = max(
+            self._scale + 0.3 * (float(targets.std()) - self._scale), 1e-4 * abs(level), 1e-3 * self._task.spread
+        )
+        self._adam.network = self._adam.network.rescaled(self._scale / scale, (self._level - level) / scale)
+        self._level, self._scale = level, scale
+
+    def _explore(self, caution: float) -> list[Steps]:
+        """The model's steps under the present policy and some random actions, from logged states."""
+        rng, sample, simulator, steps = self._rng, self._ensemble.sample, self._simulator, []
+        count = round(_PATHS * sample.effort)
+        fresh = self._states[rng.integers(len(self._states), size=count - len(self._walkers))]
+        here, everyone = sample.encoder(np.vstack([self._walkers, fresh])), np.arange(count)
+        for _ in range(_LENGTH):
+            best = (self.q_values(here) - caution * rarity(self._ensemble.behavior, here)).argmax(axis=1)
+            actions = np.where(rng.random(count) < _EXPLORING, rng.integers(sample.n_actions, size=count), best)
+            after = simulator.dynamics.draw(here, actions, rng)
+            going = rng.random(count) < simulator.continuation(here)[everyone, actions]
+            step = self._steps(here, actions, sample.encoder(after))
+            steps.append(tuple(each[going] for each in step))
+            after[~going] = self._states[rng.integers(len(self._states), size=count - going.sum())]
+            here = sample.encoder(after)
+        self._walkers = rng.permutation(here.states)[: count // 2]
+        return steps

@@ -1,0 +1,79 @@
+"""As much of a log as the learners need, in memory and dealt into folds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from untriad._base.arrays import Flags
+from untriad.features.inputs import Encoder, Inputs
+from untriad.logs import Chunk, Log
+from untriad.offline.influence import FOLDS, Groups
+from untriad.offline.task import Task
+
+_MOST_ROWS, _MOST_CELLS = 2**19, 2**23
+_FOR_SCALES = 20_000  # states
+_USUAL_ROWS = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    steps: Chunk
+    group: NDArray[np.int16]
+    encoder: Encoder
+
+    def __len__(self) -> int:
+        return len(self.group)
+
+    @cached_property
+    def here(self) -> Inputs:
+        return self.encoder(self.steps.states)
+
+    @cached_property
+    def there(self) -> Inputs:
+        return self.encoder(self.steps.next_states)
+
+    @cached_property
+    def fold(self) -> NDArray[np.int16]:
+        return self.group % FOLDS
+
+    def only(self, kept: Flags) -> "Rows":
+        rows = np.flatnonzero(kept)
+        steps = Chunk._make(None if each is None else each.take(rows, axis=0) for each in self.steps)
+        return Rows(steps, self.group.take(rows), self.encoder)
+
+
+class Sample:
+    """`rows` are a random `share` of the log's groups."""
+
+    def __init__(self, log: Log, task: Task, seed: int) -> None:
+        self.task, self.n_actions, self.n_rows = task, len(log.actions), log.n_rows
+        self.groups = Groups(log, task, seed)
+        self.encoder = Encoder.fit(log.schema, log.sample(_FOR_SCALES, seed))
+        most = min(_MOST_ROWS, _MOST_CELLS // (len(self.encoder.owners) + self.n_actions))
+        held = min(max(self.groups.count * most // log.n_rows, FOLDS), self.groups.count)
+        self.share = held / self.groups.count
+        parts, starts = [], []
+        for rows in self.stream(log):
+            parts.append(rows.only(rows.group < held))
+            starts.append(rows.steps.states[rows.steps.first & (not self.groups.by_episode)])
+        columns = zip(*(each.steps for each in parts), strict=True)
+        steps = Chunk._make(None if each[0] is None else np.concatenate(each) for each in columns)
+        self.rows = Rows(steps, np.concatenate([each.group for each in parts]), self.encoder)
+        self._few_starts = np.concatenate(starts)
+        # More rows can teach more, and the steps that it takes grow with their root.
+        self.effort = float(np.clip(np.sqrt(len(self.rows) / _USUAL_ROWS), 0.5, 3.0))
+
+    def stream(self, log: Log) -> Iterator[Rows]:
+        """One pass over the whole log."""
+        done = 0
+        for chunk in log.chunks(rows=max(_MOST_CELLS // 16 // (len(self.encoder.owners) + self.n_actions), 256)):
+            yield Rows(chunk, self.groups.of(chunk, done), self.encoder)
+            done += len(chunk.rewards)
+
+    def starts(self, folds: Flags) -> np.ndarray:
+        """The start states of the episodes in those folds. Folds that are blocks of a few episodes share them all."""
+        steps = self.rows.steps
+        return steps.states[steps.first & folds[self.rows.fold]] if self.groups.by_episode else self._few_starts

@@ -1,0 +1,161 @@
+"""A log's world as three models that are each blind to one fold, and a policy's paths through them.
+
+A policy goes to states that the log seldom has. Values there cannot be read off the logged rows, but rewards and
+dynamics are often simple enough to carry over. So the paths say where to learn features, and what the log misses.
+"""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from untriad._base.arrays import Floats, Indices
+from untriad._base.interrupts import Progress
+from untriad._base.threads import in_parallel
+from untriad.features.inputs import Inputs
+from untriad.features.learned import Forecast, chances
+from untriad.logs import Log
+from untriad.offline.influence import FOLDS
+from untriad.offline.learned.dynamics import Dynamics, StateSpace
+from untriad.offline.learned.forecasting import fit_choices, fit_forecasts
+from untriad.offline.learned.sample import Rows, Sample
+from untriad.offline.task import Task
+from untriad.policies.exploration import draw_each
+
+Acting = Callable[[Inputs], Floats]  # each action's probability
+
+_STEPS = 24_000  # of all paths together, counted by their discounted weight
+_FEWEST_PATHS = 200
+_LONGEST, _UNENDING = 1000, 400  # steps of a path, and of one under average reward
+_MOST_ROWS = 40  # times `_STEPS`
+_FADED = 0.005  # the weight below which the rest of the paths is extrapolated
+_FORGETTING = 0.98  # stands in for a discount in differential values
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    reward: Forecast
+    continuation: Forecast  # the chance that the episode goes on
+    dynamics: Dynamics
+
+
+class Ensemble:
+    """All that does not depend on the policy or the discount."""
+
+    def __init__(self, log: Log, task: Task, seed: int, progress: Progress) -> None:
+        self.sample = sample = Sample(log, task, seed)
+        self.space, steps = StateSpace(sample), sample.rows.steps
+        self.behavior = fit_choices(sample, steps.actions, seed)
+        progress(1, 6)
+        rewards = fit_forecasts(sample, steps.rewards, seed)
+        progress(3, 6)
+        continuations = fit_forecasts(sample, (~steps.terminated).astype(float), seed)
+        progress(4, 6)
+        dynamics = in_parallel(partial(self._dynamics, seed), range(FOLDS))
+        self.members = list(map(Simulator, rewards, continuations, dynamics))
+        self.logged: dict[object, Any] = {}  # the logged policy's value, for each task that has asked
+        progress(6, 6)
+
+    def propensities(self, rows: Rows) -> Floats:
+        """Of the logged actions: as logged, or else as estimated."""
+        if rows.steps.propensities is not None:
+            return rows.steps.propensities
+        return chances(self.behavior, rows.here)[np.arange(len(rows)), rows.steps.actions]
+
+    def _dynamics(self, seed: int, fold: int) -> Dynamics:
+        return Dynamics(self.space, self.sample, fold, np.random.default_rng([seed, fold]))
+
+
+_ensembles: "weakref.WeakKeyDictionary[Log, tuple[object, Ensemble]]" = weakref.WeakKeyDictionary()
+
+
+def ensemble_of(log: Log, task: Task, seed: int, progress: Progress) -> Ensemble:
+    """A log keeps its last, so that further policies cost far less than the first."""
+    key = seed, task.discount == 1 and not task.average  # these settle the folds
+    if log not in _ensembles or _ensembles[log][0] != key:
+        _ensembles[log] = key, Ensemble(log, task, seed, progress)
+    return _ensembles[log][1]
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """`states` are drawn from all steps by their discounted weight, so they show where the policy decides."""
+
+    starts: Floats
+    earnings: Floats  # of each path: its return, or its reward per step
+    states: Floats
+    actions: Indices
+    returns: Floats  # from each of `states` on; under average reward, beyond the rate
+    path: Indices  # of each of `states`
+    horizon: float  # the discounted number of steps in a path
+
+
+def roll_out(
+    simulator: Simulator,
+    sample: Sample,
+    task: Task,
+    acting: Acting,
+    starts: Floats,
+    effort: float,
+    rng: np.random.Generator,
+) -> Paths:
+    """Paths carry the chance of going on as a weight, and get expected rewards, which leaves little noise."""
+    horizon = _UNENDING / 4 if task.average else min(1 / task.margin, _LONGEST / 4)
+    count = max(round(effort * _STEPS / horizon), _FEWEST_PATHS)
+    starts = states = starts[np.resize(rng.permutation(len(starts)), count)]
+    path, weights, keeping = np.arange(count), np.ones(count), min(effort * _STEPS / (count * horizon), 1.0)
+    steps: list[tuple[Indices, Floats, Floats, Floats]] = []
+    kept, rows = [], 0
+    while True:
+        inputs, everyone = sample.encoder(states), np.arange(len(states))
+        policy = acting(inputs)
+        actions = draw_each(policy, rng)
+        going = np.clip(simulator.continuation(inputs)[everyone, actions], 0, 1)
+        onward = np.ones(len(states)) if task.average else task.discount * going
+        steps.append((path, weights, np.einsum("sa,sa->s", policy, simulator.reward(inputs)), onward))
+        share = (len(steps) > _UNENDING / 4) / 3 if task.average else 1.0  # a rate is of the long run
+        some = np.flatnonzero(rng.random(len(states)) < share * keeping * weights)
+        kept.append((states[some], actions[some], path[some]))
+        weights, rows = weights * onward, rows + len(states)
+        if len(steps) == (_UNENDING if task.average else _LONGEST) or rows > _MOST_ROWS * effort * _STEPS:
+            break
+        if weights.sum() < _FADED * count:
+            break
+        states = simulator.dynamics.draw(inputs, actions, rng)
+        if task.average:  # an ending leads to a start
+            ended = np.flatnonzero(rng.random(len(states)) >= going)
+            states[ended] = starts[rng.integers(count, size=len(ended))]
+        elif (alive := weights > _FADED**2).mean() < 0.9:
+            states, path, weights = states[alive], path[alive], weights[alive]
+    earnings, returns, length = (_rates if task.average else _returns)(steps, [each[2] for each in kept], task)
+    states, actions, path = map(np.concatenate, zip(*kept, strict=True))
+    return Paths(starts, earnings, states, actions, returns, path, length)
+
+
+Steps = list[tuple[Indices, Floats, Floats, Floats]]  # the paths, and their weights, rewards and discounts
+
+
+def _returns(steps: Steps, kept: list[Indices], task: Task) -> tuple[Floats, Floats, float]:
+    """Paths that were stopped go on as in the last quarter of their steps."""
+    count, late = len(steps[0][0]), steps[-1 - len(steps) // 4 :]
+    earned, faded, mass = np.sum([(w @ rewards, w @ (1 - onward), w.sum()) for _, w, rewards, onward in late], axis=0)
+    tail, following, returns = task.clipped(earned / max(faded, 1e-12 * mass)), np.zeros(count), []
+    following[steps[-1][0]] = tail
+    for (path, _, rewards, onward), some in zip(reversed(steps), reversed(kept), strict=True):
+        following[path] = rewards + onward * following[path]
+        returns.append(following[some])
+    rest = steps[-1][1] @ steps[-1][3] * mass / max(faded, mass / _LONGEST**2)
+    return following, np.concatenate(returns[::-1]), float(sum(step[1].sum() for step in steps) + rest) / count
+
+
+def _rates(steps: Steps, kept: list[Indices], task: Task) -> tuple[Floats, Floats, float]:
+    rewards = np.array([step[2] for step in steps])
+    rates = rewards[len(steps) // 4 :].mean(axis=0)
+    following, returns = np.zeros(len(rates)), []
+    for surplus, some in zip(rewards[::-1] - rates.mean(), reversed(kept), strict=True):
+        following = surplus + _FORGETTING * following
+        returns.append(following[some])
+    return rates, np.concatenate(returns[::-1]), 1.0

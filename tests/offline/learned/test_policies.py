@@ -1,0 +1,99 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from drift import DISCOUNT, drift, holds, offers, worth
+
+import untriad as ut
+
+
+@pytest.fixture(scope="module")
+def offered():
+    return ut.learn(offers()[0], discount=1)
+
+
+def test_it_pays_now_for_what_comes_later():
+    model, levels = ut.learn(drift(idle=2), discount=DISCOUNT), np.linspace(-1, 2.5, 50)
+    states = np.column_stack([levels, np.zeros((50, 2))])
+    assert (model.predict(states) == 1).all()
+    assert model.values(states) == pytest.approx(worth(1) + levels / (1 - 0.8 * DISCOUNT), abs=1.5)
+    assert holds(model.estimate, worth(1))
+    assert holds(model.estimate.improvement, worth(1) - worth(0.5))
+    assert model.estimate.improvement.interval[0] > 0
+
+
+def test_average_reward_ignores_a_constant_added_to_the_rewards():
+    columns = drift()
+    model = ut.learn(columns | {"reward": columns["reward"] - 100}, average_reward=True)
+    assert (model.predict(np.linspace(-1, 2.5, 50)) == 1).all()
+    assert holds(model.estimate, 2.2 - 100)
+
+
+def test_it_crosses_a_category_with_a_sharp_edge_among_idle_columns(offered):
+    columns, pays = offers(seed=1)
+    assert np.mean(offered.predict(columns) == pays) > 0.98
+    assert holds(offered.estimate.improvement, 0.5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_shows_no_improvement(seed):
+    columns = offers(3000, seed)[0]
+    estimate = ut.learn(columns | {"reward": np.random.default_rng([seed, 1]).normal(size=3000)}, discount=1).estimate
+    assert estimate.cautions[0].startswith("No improvement is shown")
+    assert holds(estimate, 0.0)
+
+
+def test_it_keeps_to_the_loggers_action_where_the_other_was_never_tried():
+    rng = np.random.default_rng(0)
+    size = rng.normal(size=4000)
+    action = (size > 0) & (rng.random(4000) < 0.5)
+    columns = {"state": size, "action": action * 1, "reward": action + rng.normal(0, 0.5, 4000)}
+    model = ut.learn(ut.read_log(columns, one_step=True), discount=1)
+    assert model.predict([-2.0, -1.0, 1.0, 2.0]).tolist() == [0, 0, 1, 1]
+
+
+def test_it_does_not_count_on_forbidden_actions():
+    columns = drift(treating=lambda level: np.where(level < 1, 0.5, 0.0))
+    masks = {
+        name: columns[state][:, :1] < [np.inf, 1] for name, state in (("mask", "state"), ("next_mask", "next_state"))
+    }
+    model = ut.learn(columns | masks, discount=DISCOUNT)
+    level, truth = np.random.default_rng(0).normal(size=20_000), 0.0
+    for t in range(80):
+        truth += DISCOUNT**t * np.mean(level - 0.3 * (level < 1))
+        level = 0.8 * level + 0.5 * (level < 1) + np.random.default_rng(t + 1).normal(0, 0.3, 20_000)
+    assert model.estimate.value == pytest.approx(truth, abs=0.6)
+
+
+def test_a_saved_model_predicts_the_same_without_lightgbm(offered, tmp_path):
+    offered.save(tmp_path / "model.npz")
+    columns = offers(50, seed=2)[0] | {"state_region": np.resize(["north", "south", "elsewhere"], 50)}
+    assert (ut.load_model(tmp_path / "model.npz").q_values(columns) == offered.q_values(columns)).all()
+    script = (
+        "import sys; sys.modules['lightgbm'] = None; import untriad as ut;"
+        "print(ut.load_model('model.npz').predict(['north', 0.2] + [0] * 12))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == "1"
+
+
+def test_an_array_of_another_shape_is_refused(offered, tmp_path):
+    offered.save(tmp_path / "model.npz")
+    with np.load(tmp_path / "model.npz") as stored:
+        arrays = dict(stored)
+    for name in (name for name, array in arrays.items() if name.startswith("features.") and array.size):
+        np.savez(tmp_path / "damaged.npz", **arrays | {name: arrays[name][..., :-1]})
+        with pytest.raises(ut.InputError, match="Cannot load the model"):
+            ut.load_model(tmp_path / "damaged.npz")
+
+
+def test_whole_numbers_that_are_ids_are_told_from_quantities():
+    rng = np.random.default_rng(0)
+    shop, age, action = rng.integers(120, size=12_000), rng.integers(20, 80, 12_000), rng.integers(2, size=12_000)
+    gain = rng.choice([-1, 1], 120)[shop] + (age - 49.5) / 15
+    columns = {"state": np.column_stack([shop, age, rng.random(12_000)]), "action": action}
+    model = ut.learn(
+        ut.read_log(columns | {"reward": action * gain + rng.normal(size=12_000)}, one_step=True), discount=1
+    )
+    assert np.mean(model.predict(columns["state"]) * gain) > 0.96 * np.maximum(gain, 0).mean()
