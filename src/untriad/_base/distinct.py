@@ -1,5 +1,9 @@
 """The distinct rows of arrays of floats: sorted, or numbered as they come."""
 
+import sys
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +12,8 @@ from untriad._base.compiling import compiled
 from untriad._base.interrupts import no_lost_interrupts
 
 Numbers = NDArray[np.int32]
+
+_FEW = 1_000_000  # rows that a dict numbers in less time than the compiler takes to load
 
 
 def distinct_rows(rows: Floats) -> Floats:
@@ -27,7 +33,16 @@ class RowIndex:
     def __init__(self, width: int) -> None:
         self.size = 0
         self._rows, self._slots = np.empty((0, width)), np.full(1, -1, np.int32)
-        self._loop = compiled(_look_up)
+        self._dict: dict[bytes, int] | None = {}  # which stands in for the slots, until the compiler is worth loading
+        self._work = 0
+
+    @cached_property
+    def _loop(self) -> Callable[..., bool]:
+        """The slots are filled when it is first needed."""
+        loop, self._dict = compiled(_look_up), None
+        with no_lost_interrupts():
+            loop(self.rows.flatten(), self._rows, self._slots, 0, np.empty(self.size, np.int32))
+        return loop
 
     @property
     def rows(self) -> Floats:
@@ -39,7 +54,9 @@ class RowIndex:
         if len(known) + len(rows) > len(self._rows):
             room = 2 * len(known) + len(rows)
             self._rows, self._slots = np.empty((room, known.shape[1])), np.full(2 << room.bit_length(), -1, np.int32)
-            self._numbers(known, 0)
+            self._rows[: len(known)] = known
+            if self._dict is None:
+                self._numbers(known, 0)
         numbers = self._numbers(rows, len(known))
         highest = np.maximum.accumulate(numbers)
         self.size = max(self.size, int(highest[-1:].max(initial=-1)) + 1)
@@ -55,11 +72,30 @@ class RowIndex:
         return found if self._loop(row, self._rows, self._slots, -1, found) else None
 
     def _numbers(self, rows: Floats, free: int) -> Numbers:
-        found = np.empty(len(rows), np.int32)
-        with no_lost_interrupts():
-            if not self._loop(np.asarray(rows, np.float64).ravel(), self._rows, self._slots, free, found):
-                raise ValueError(f"Rows must hold {self._rows.shape[1]} finite numbers.")
+        found, flat = np.empty(len(rows), np.int32), np.asarray(rows, np.float64).ravel()
+        self._work += len(rows)
+        if self._dict is not None and self._work <= _FEW and len(flat) and "numba" not in sys.modules:
+            valid = self._by_dict(self._dict, flat, free, found)
+        else:
+            with no_lost_interrupts():
+                valid = not len(rows) or self._loop(flat, self._rows, self._slots, free, found)
+        if not valid:
+            raise ValueError(f"Rows must hold {self._rows.shape[1]} finite numbers.")
         return found
+
+    def _by_dict(self, known: dict[bytes, int], flat: Floats, free: int, found: Numbers) -> bool:
+        """As `_look_up`."""
+        width = self._rows.shape[1]
+        if len(flat) != len(found) * width or not np.isfinite(flat).all():
+            return False
+        rows = flat.reshape(-1, width) + 0.0
+        keys = rows.view(f"V{8 * width}").ravel().tolist()
+        if free < 0:
+            found[:] = [known.get(key, -1) for key in keys]
+        else:
+            found[:] = [known.setdefault(key, len(known)) for key in keys]
+            self._rows[found] = rows
+        return True
 
 
 def _look_up(flat: Floats, known: Floats, slots: Numbers, free: int, found: Numbers) -> bool:

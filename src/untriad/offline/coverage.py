@@ -11,8 +11,11 @@ import numpy as np
 
 from untriad._base.arrays import Flags, Floats
 from untriad.offline.dataset import States
+from untriad.offline.fits import Fit
 from untriad.offline.statistics import Statistics
+from untriad.offline.tabular.prior import Evidence
 
+_STAKES = 2.0  # standard deviations
 _QUERIES = 600  # decisions whose neighbours are looked up
 _REFERENCES = 12_000  # rows among which they are sought
 _AT_ONCE = 12  # queries, whose distances then stay in the processor's cache
@@ -25,6 +28,7 @@ class Coverage:
         self._open: tuple[States, Floats, Floats] | None = None
         self._decisions, self._unsupported = np.zeros(stats.shape[1]), np.zeros(stats.shape[1])
         self._starts = 0.0 if stats.task.average else 1 / max(stats.dataset.log.n_episodes * stats.dataset.share, 1)
+        self._guessed = np.zeros(0)  # the unsupported decisions in each state of a table
         # Weighted draws with replacement, kept up as the batches pass.
         self._queries = np.zeros((_QUERIES, len(stats.dataset.log.schema.columns)))
         self._policies = np.zeros((_QUERIES, stats.shape[1]))
@@ -43,7 +47,9 @@ class Coverage:
         visits = np.maximum(visits, 0)  # features that extrapolate give some rows a negative weight
         self._decisions += visits @ policy
         if self._stats.dataset.tabular:
-            self._unsupported += visits @ (policy * (states.features[:, :-1] @ self._stats.mean[:-1] == 0))
+            untried = policy * (self._stats.mean.take(self._stats.pairs.cell_of, 0) == 0)
+            self._unsupported += visits @ untried
+            self._guessed = visits * (untried @ np.ones(policy.shape[1]))
         elif (total := visits.sum()) > 0:
             slots = self._random.random(_QUERIES) * self._decisions.sum() <= total
             drawn = self._random.choice(len(visits), slots.sum(), p=visits / total)
@@ -58,6 +64,22 @@ class Coverage:
             return decisions, self._unsupported / total
         unsupported = (self._policies * ~self._supported()).mean(axis=0)
         return decisions, np.where(self._stats.mean[-1] > 0, np.minimum(unsupported, decisions), decisions)
+
+    def guess(self, fit: Fit, share: float) -> float:
+        """How far the value may be off, given the `share` of unsupported decisions: their number, times what is at stake.
+
+        It owes nothing to the value itself, which those very decisions draw toward the logger's.
+        """
+        stats = self._stats
+        values = stats.spread(fit.weights)
+        if not stats.dataset.tabular:
+            return _STAKES * share * self._decisions.sum() * max(stats.task.spread, values * stats.task.margin**0.5)
+        pairs, policy = stats.pairs, fit.bootstrap.choice(stats.pairs.states)
+        evidence = Evidence(stats, np.einsum("sa,sa->s", pairs.states.features @ fit.weights, policy))
+        # An untried action differs as the tried ones do. It may also be of another kind, the likelier the fewer those are.
+        tried, unlike = pairs.tried.take(pairs.cell_of), math.hypot(stats.task.spread, evidence.typical_scale)
+        stakes = evidence.contrast + np.where(tried > 0, unlike / np.maximum(tried, 1) ** 2, math.hypot(unlike, values))
+        return _STAKES * float(self._guessed @ stakes)
 
     def _supported(self) -> Flags:
         states, actions, rates = self._references()

@@ -4,7 +4,7 @@ Countable states share one `States`, so that features and policy are worked out 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ from untriad.logs import Chunk, Log
 from untriad.offline.influence import Groups
 from untriad.offline.task import Task
 from untriad.policies.policy import Policy
+from untriad.solvers.chains import Mixing
 
 Numbers = NDArray[np.int32]
 
@@ -54,10 +55,12 @@ class Batch:
     going: Flags
     first: Flags
     group: NDArray[np.int16]  # groups are nearly independent: sets of episodes, or blocks of a long one
+    propensities: Floats | None
 
     def only(self, kept: Flags) -> "Batch":
         rows = np.flatnonzero(kept)
-        return Batch(self.states, *(getattr(self, each.name).take(rows) for each in fields(self)[1:]))
+        columns = {name: each.take(rows) for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +105,7 @@ class Dataset:
         self._groups = Groups(log, task, seed)
         self.n_groups = self._groups.count
         self._held: list[Batch] | None = None
-        self.share = 1.0
+        self.share, self.mixing = 1.0, Mixing()
 
     @property
     def held(self) -> bool:
@@ -141,7 +144,8 @@ class Dataset:
                 to[-1] += 0 if going[-1] else len(others)
                 going = np.ones(count, bool)
             group, done = self._groups.of(chunk, done), done + count
-            batch = Batch(None, at, chunk.actions.astype(np.int32), chunk.rewards, to, going, chunk.first, group)  # type: ignore[arg-type]
+            actions = chunk.actions.astype(np.int32)
+            batch = Batch(None, at, actions, chunk.rewards, to, going, chunk.first, group, chunk.propensities)  # type: ignore[arg-type]
             yield _Table.joined([here, there[others], start]), batch
 
     def _tables(self, chunk: Chunk) -> tuple[_Table, _Table]:

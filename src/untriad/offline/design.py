@@ -1,6 +1,7 @@
 """A log as the feature vectors of a `Design`, for a solver that takes steps."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -9,9 +10,10 @@ from untriad._base.arrays import Floats
 from untriad.features.actions import ActionLayout, expected
 from untriad.offline.dataset import Dataset
 from untriad.offline.fits import Fit, candidates
-from untriad.offline.regression import Penalties
 from untriad.offline.shuffling import Steps
-from untriad.offline.stream import Solution
+
+if TYPE_CHECKING:
+    from untriad.offline.stream import Solution  # it loads the compiler
 
 _ENTRIES = 2**21  # of the next features, in one chunk
 
@@ -24,11 +26,11 @@ class LogDesign:
         self.n_rows, self.n_actions, self.constant = dataset.log.n_rows, dataset.n_actions, dataset.features.size
         self._layout = ActionLayout(self.constant, self.n_actions)
         self.n_features = self.constant + 1 + self._layout.size
-        blocks = Penalties.of(dataset.sizes, pilot.shrinkage, 0.0)
+        blocks = pilot.stats.penalties(pilot.shrinkage, 0.0)
         self.penalty = np.concatenate([blocks.shared, [0.0], np.tile(blocks.deviation, self.n_actions)]) / self.n_rows
         self.ridge_scales = (np.arange(self.n_features) != self.constant).astype(float)
         # Of the ways to split the pilot's weights between the blocks, the fixed point has the least penalised.
-        blocks = Penalties.of(dataset.sizes, pilot.shrinkage, pilot.ridge * pilot.stats.n_rows)
+        blocks = pilot.stats.penalties(pilot.shrinkage, pilot.ridge)
         own = pilot.weights[:-1]
         shared = blocks.deviation * own.sum(axis=1) / (blocks.shared + self.n_actions * blocks.deviation)
         self.initial_weights = np.concatenate([shared, pilot.weights[-1, :1], (own - shared[:, None]).T.ravel()])
@@ -67,7 +69,7 @@ class LogDesign:
         blocks = expected(pairs, policy.data, policy.indptr)
         return sparse.csr_array(sparse.hstack([features, blocks], format="csr"))
 
-    def table(self, solution: Solution) -> Floats:
+    def table(self, solution: "Solution") -> Floats:
         """The weights as `regression` lays them out."""
         shared, own = np.split(solution.weights, [self.constant + 1])
         return shared[:, None] + np.vstack([self._layout.table(own), np.zeros(self.n_actions)])

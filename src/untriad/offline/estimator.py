@@ -1,8 +1,9 @@
 """What `evaluate` and `learn` share: features and solver for a log, and the estimate that they hand back."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,17 +15,19 @@ from untriad.logs import Log
 from untriad.offline.cautions import misjudged_logger, with_cautions
 from untriad.offline.dataset import Dataset
 from untriad.offline.design import LogDesign
-from untriad.offline.fits import Fit
+from untriad.offline.fits import Fit, Plan
+from untriad.offline.importance_sampling import importance_sampling
 from untriad.offline.influence import FOLDS
-from untriad.offline.result import Estimate, Valuation
+from untriad.offline.result import Estimate, Measured, Valuation
 from untriad.offline.settings import Settings
-from untriad.offline.statistics import MOST_MOMENTS, Statistics
+from untriad.offline.statistics import MOST_MOMENTS, Choice, Statistics
 from untriad.offline.task import survey
-from untriad.offline.valuing import on_policy_value
+from untriad.offline.valuing import assess, on_policy_fit
 from untriad.policies.policy import Policy
 
 _HELD_BYTES = 200_000_000  # of features
 _QUICK_BLOCKS, _MOST_BLOCKS = 2**21, 2**24  # entries of the actions' dense Σφφᵀ
+_SAMPLED_ROWS = 2**21  # for importance sampling
 _NARROW = 300  # features in the pilot of a log that has too many
 
 
@@ -70,8 +73,18 @@ class Estimator:
         if policy is None and some.n_groups >= FOLDS:
             self.folds = [Statistics(some, np.arange(some.n_groups) % FOLDS == each) for each in range(FOLDS)]
         self.pilot = Statistics(some, None, self.folds)
-        self.logged = on_policy_value(self.pilot, settings)
+        self.report(0.15)
+        seen = self.task.observed if self.task.average or self.task.margin == 1 else None  # nothing is bootstrapped
+        self.logged = self.task.clipped(self.logged_fit.value) if seen is None else seen
         self.report(0.25)
+
+    @cached_property
+    def logged_fit(self) -> Fit:
+        return on_policy_fit(self.pilot, self.settings)
+
+    def stage(self, start: float, stop: float) -> Callable[[float], None]:
+        """Reports of the share of one stage that is done."""
+        return lambda done: self.report(start + (stop - start) * done)
 
     def report(self, done: float) -> None:
         if self._progress is not None:
@@ -94,34 +107,63 @@ class Estimator:
         fit = replace(pilot, weights=design.table(solution), status=solution.status)
         return fit, fit.value if solution.reward_rate is None else solution.reward_rate
 
-    def estimate(self, found: Valuation, fit: Fit, policy: str) -> Estimate:
+    def estimate(self, found: Valuation, fit: Fit | Plan, name: str, policies: list[Choice]) -> Estimate:
+        """`policies` are those that were valued: one, or one for each fold."""
         task, algorithm = self.task, self.settings.algorithm
+        logged = self.logged if task.observed is None else task.observed
+        valued = math.isfinite(found.value) and fit.status != Status.DIVERGED
         estimate = Estimate.of(
             found,
             self.log,
             task,
             self.pilot.mean[-1] / self.pilot.n_rows,
-            logged_value=self.logged if task.observed is None else task.observed,
+            logged_value=logged,
             ridge=fit.ridge,
             ridge_reason=fit.ridge_reason,
             shrinkage=fit.shrinkage,
             status=fit.status,
             solver=self.solver,
-            policy=policy,
+            policy=name,
             held_out=algorithm.control,
             algorithm=algorithm.name,
             features=self.features.kind,
             n_features=self.features.size,
+            improvement=self._improvement(found, logged) if valued and algorithm.control else None,
+            importance_sampling=self._sampled(policies) if valued else None,
         )
         self.report(1.0)
         return with_cautions(estimate, found.value, self.log, task, self._cautions(estimate))
+
+    def _improvement(self, found: Valuation, logged: float) -> Measured:
+        """The two values rest on the same rows and err together, so to add their variances is on the safe side."""
+        task, error = self.task, 2 * self.task.observed_error
+        if not math.isfinite(error):
+            own = assess(self.logged_fit, self.settings.seed, covered=True)[0]
+            error = (own.high - own.low) / 2
+        error = math.hypot(error, self.logged - logged)  # the fit may misjudge the learned policy as far as the logger
+        value, low, high = (task.clipped(each) for each in (found.value, found.low, found.high))
+        gain, most = value - logged, task.bounds[1] - task.bounds[0]
+        ends = max(gain - math.hypot(value - low, error), -most), min(gain + math.hypot(high - value, error), most)
+        return Measured(gain, ends)
+
+    def _sampled(self, policies: list[Choice]) -> Measured | None:
+        """Importance sampling with the log's own propensities, on as many whole episodes as memory allows."""
+        if self.task.average or next(self.log.chunks(1)).propensities is None:
+            return None
+        dataset, columns = self.pilot.dataset, []
+        groups = math.ceil(dataset.n_groups * _SAMPLED_ROWS / self.pilot.n_rows)
+        for whole in dataset.batches():
+            batch = whole.only(whole.group < min(groups, dataset.n_groups))
+            assert batch.propensities is not None
+            chances = [policy(batch.states)[batch.at, batch.actions] for policy in policies]
+            ratios = np.choose(batch.group % len(policies), chances) / batch.propensities
+            columns.append((batch.first, ~batch.going, ratios, batch.rewards))
+        return importance_sampling(self.task, *map(np.concatenate, zip(*columns, strict=True)))
 
     def _cautions(self, estimate: Estimate) -> Iterator[str]:
         dataset = self.pilot.dataset
         if dataset.share == 1:
             yield from misjudged_logger(self.logged, estimate, self.task)
-        if estimate.ridge > 0:
-            yield "The ridge draws the value toward that of the logged policy. The interval does not cover that bias."
         if dataset.share < 1:
             yield f"The settings and the interval come from a random {dataset.share:.1%} of the log, which widens it."
         if dataset.leading is not None:

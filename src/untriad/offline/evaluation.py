@@ -46,4 +46,4 @@ def evaluate(
     if estimator.solver == "stream":
         fit, value = estimator.streamed(fit)
         found = found.moved(value)
-    return estimator.estimate(found, fit, chosen.name)
+    return estimator.estimate(found, fit, chosen.name, [given])

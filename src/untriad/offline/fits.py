@@ -12,11 +12,14 @@ from untriad.algorithms import Algorithm
 from untriad.offline.dataset import States
 from untriad.offline.regression import Regression
 from untriad.offline.statistics import Bootstrap, Choice, Statistics
+from untriad.offline.tabular.system import TableSystem
 from untriad.policies.exploration import greedy
 from untriad.solvers import krylov
 from untriad.solvers.control import iterate_policies
 from untriad.solvers.operators import Operator, decisive, status_of
 from untriad.solvers.ridge import LONGEST, MARGIN, RidgeSearch
+
+NO_RIDGE = "No ridge is needed: a table only averages, so the update is stable without one."
 
 _SETTLED, _CHATTER = 1e-5, 3e-3  # of the values' spread: the most that one more backup may move them
 _FAR = 10.0  # times the range that the rewards allow
@@ -39,6 +42,7 @@ class Fit(Operator):
     status: Status = Status.UNSETTLED
     margin: float = 0.0  # of stability; positive if the update converges
     ridge_reason: str = "The ridge was given."
+    system: TableSystem | None = None  # of a table that has been solved
 
     @property
     def rewards(self) -> Floats:
@@ -60,11 +64,17 @@ class Fit(Operator):
     def solved(self) -> "Fit":
         """The fixed point of this policy, and whether the update reaches it."""
         # Solving for the change from a constant makes the accuracy independent of the rewards' level.
-        found = replace(self, weights=self.stats.flat).step(np.inf, 1e-9)
-        averages = self.stats.dataset.tabular  # a table only averages
-        margin = 1.0 if averages else decisive(found.eigenvalues(), self.algorithm)[0]
-        status = status_of(margin if np.isfinite(found.point).all() else 0.0, settled=found.settled)
-        return replace(self, weights=found.point, status=status, margin=margin)
+        start, stats, system = replace(self, weights=self.stats.flat), self.stats, None
+        if stats.dataset.tabular:  # a table only averages, so it is always stable
+            policy, penalties = self.bootstrap.choice(stats.pairs.states), stats.penalties(self.shrinkage, self.ridge)
+            system = TableSystem(stats, policy, penalties, self.regression)
+            found = system.ahead(start.pull)
+            weights, margin = stats.flat + found.point, 1.0
+        else:
+            found = start.step(np.inf, 1e-9)
+            weights, margin = found.point, decisive(found.eigenvalues(), self.algorithm)[0]
+        status = status_of(margin if np.isfinite(weights).all() else 0.0, settled=found.settled)
+        return replace(self, weights=weights, status=status, margin=margin, system=system)
 
     @cached_property
     def gap(self) -> float:
@@ -92,12 +102,26 @@ class Fit(Operator):
     def importance(self) -> krylov.Solved:
         """Weights whose prediction for a row is the value's derivative by that row's reward."""
         right = self.regress(self.bootstrap.readout)
+        if self.system is not None:
+            return self.system.behind(right)
         return krylov.solve(lambda each: each - self.regress(self.bootstrap.behind(each)), right, self.gram, 1e-6)
 
     @property
     def leaning(self) -> float:
         """The rows' root-mean-square importance, to which the standard error is proportional."""
         return self.stats.size(self.importance.point)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A table of action values that no regression gave, with the fields of a `Fit` that say how it was found."""
+
+    stats: Statistics
+    weights: Floats
+    status: Status
+    shrinkage: float
+    ridge: float
+    ridge_reason: str
 
 
 def fit_policy(stats: Statistics, algorithm: Algorithm, bootstrap: Bootstrap, shrinkage: float, ridge: float) -> Fit:
@@ -118,6 +142,7 @@ def fit_control(
 
 
 def greedy_under(stats: Statistics, weights: Floats) -> Choice:
+    @lru_cache(int(stats.dataset.countable))  # whose states are the same at every call
     def choice(states: States) -> Floats:
         features = states.features
         # By columns, since NumPy is slow to reduce short rows.
@@ -157,6 +182,8 @@ def with_ridge(stats: Statistics, fit_at: Callable[[float], Fit], ridge: float |
     """The fit at `ridge`, or else at the automatic one, which is 0 or at least `least`."""
     if ridge is not None:
         return fit_at(ridge)
+    if stats.dataset.tabular:
+        return replace(fit_at(0.0), ridge_reason=NO_RIDGE)
     known = lru_cache(3)(fit_at)
     choice = _ByRungs(stats, known, least).choose()
     return replace(known(choice.ridge), ridge_reason=choice.reason)

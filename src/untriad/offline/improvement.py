@@ -13,15 +13,14 @@ from untriad.algorithms.schedules import AUTO, Auto
 from untriad.logs import read_log
 from untriad.model import Model
 from untriad.offline.estimator import Estimator
-from untriad.offline.fits import Fit, fault, fit_control, greedy_under, with_ridge
+from untriad.offline.fits import greedy_under
 from untriad.offline.influence import FOLDS
+from untriad.offline.learners import Learner, Split, learner_for
 from untriad.offline.result import Estimate, Valuation
-from untriad.offline.settings import Settings, checked
-from untriad.offline.shrinkage import PILOT, for_policy
-from untriad.offline.statistics import Statistics
+from untriad.offline.settings import checked
+from untriad.offline.statistics import Choice, Statistics
 from untriad.offline.valuing import value_of
 
-_LIGHTER = 100  # than the pilot's ridge: the least that is tried at another shrinkage
 _BELOW = 1e-9  # of the values' size: enough to lose a tie
 
 
@@ -57,63 +56,33 @@ def learn(
         learned, weights, estimate = learn_learned(log, settings, progress)
         return LearnedModel(learned, log.actions, weights, None, estimate.to_dict(), estimate=estimate)
     estimator = Estimator(log, None, fixed, settings, progress)
-    stats = estimator.pilot
-    folds = _splits(estimator.folds)
-    fit = _controlled(stats, settings, PILOT if settings.shrinkage is None else settings.shrinkage)
-    if settings.shrinkage is None and fit.status != Status.DIVERGED and (amount := for_policy(fit, folds)) != PILOT:
-        fit = _controlled(stats, settings, amount, fit)
-    estimator.report(0.45)
-    found = _held_out(fit, folds, estimator)
-    if estimator.solver == "stream":
-        fit, _ = estimator.streamed(fit)
-    elif stats.dataset is not estimator.dataset and fit.status != Status.DIVERGED:
-        whole = Statistics(estimator.dataset)
-        refit = fit_control(whole, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
-        fit = replace(refit, ridge_reason=fit.ridge_reason)
-        if fault(fit) and settings.ridge is None:
-            fit = _controlled(whole, settings, fit.shrinkage)
-    return model_of(fit.stats, fit.weights, estimator.estimate(found, fit, "learned"))
+    splits = _splits(estimator.folds)
+    learner = learner_for(estimator, splits)
+    found, policies = _held_out(learner, splits, estimator)
+    solution = learner.final()
+    return model_of(solution.stats, solution.weights, estimator.estimate(found, solution, "learned", policies))
 
 
-def _controlled(stats: Statistics, settings: Settings, shrinkage: float, pilot: Fit | None = None) -> Fit:
-    """Each fit starts from the last that converged. A `pilot` on the same rows shows which ridges are far too light."""
-    start = pilot.weights if pilot is not None and pilot.status == Status.CONVERGED else None
-
-    def fit_at(ridge: float) -> Fit:
-        nonlocal start
-        fit = fit_control(stats, settings.algorithm, shrinkage, ridge, start)
-        if fit.status != Status.CONVERGED and start is not None and not ridge:  # the start must not cost a ridge
-            fit = fit_control(stats, settings.algorithm, shrinkage, ridge)
-        start = fit.weights if fit.status == Status.CONVERGED else None
-        return fit
-
-    return with_ridge(stats, fit_at, settings.ridge, 0.0 if pilot is None else pilot.ridge / _LIGHTER)
-
-
-def _splits(folds: list[Statistics]) -> list[tuple[Statistics, Statistics]]:
-    """Pairs of the rows to learn from and the rows held out."""
+def _splits(folds: list[Statistics]) -> list[Split]:
     return [
         (Statistics(each.dataset, np.logical_not(each.groups), [other for other in folds if other is not each]), each)  # type: ignore[arg-type]
         for each in folds
     ]
 
 
-def _held_out(fit: Fit, folds: list[tuple[Statistics, Statistics]], estimator: Estimator) -> Valuation:
-    """The mean value of the policies that the same settings learn without each fold, on that fold."""
-    settings = estimator.settings
-    ending = all(stats.finite for fold in folds for stats in fold)
-    if not folds or not ending or fit.status == Status.DIVERGED:
-        return Valuation.unknown(fit.stats.shape[1])
-    judging = replace(settings, ridge=None, shrinkage=None)  # what suits control would only bias the verdict
-    values = []
-    for done, (seen, held_out) in enumerate(folds):
+def _held_out(learner: Learner, splits: list[Split], estimator: Estimator) -> tuple[Valuation, list[Choice]]:
+    """The policies that the same settings learn without each fold, and their mean value on the folds that they lack."""
+    if not splits or learner.diverged or not all(stats.finite for split in splits for stats in split):
+        return Valuation.unknown(estimator.dataset.n_actions), []
+    judging = replace(estimator.settings, ridge=None, shrinkage=None)  # what suits control would only bias the verdict
+    policies, values = [], []
+    for done, (seen, held_out) in enumerate(splits):
         # The fixed point does not depend on the start, so starting from the whole log's leaks nothing.
-        own = fit_control(seen, settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
-        if own.status != Status.CONVERGED:
-            own = _controlled(seen, replace(settings, ridge=None), fit.shrinkage)
-        values.append(value_of(held_out, greedy_under(seen, own.weights), judging, estimator.logged, FOLDS)[0])
-        estimator.report(0.45 + 0.05 * (done + 1))
-    return Valuation.mean(values)
+        weights = learner.on(seen, estimator.stage(0.45 + 0.05 * done, 0.5 + 0.05 * done))
+        policies.append(greedy_under(seen, weights))
+        values.append(value_of(held_out, policies[-1], judging, estimator.logged, FOLDS)[0])
+        estimator.report(0.5 + 0.05 * done)
+    return Valuation.mean(values), policies
 
 
 def model_of(stats: Statistics, weights: Floats, estimate: Estimate) -> LearnedModel:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -13,10 +13,12 @@ from untriad._base.arrays import Flags, Floats, Matrix
 from untriad.offline.dataset import Batch, Dataset, States
 from untriad.offline.products import CrossMoments, Mixed, mixed, products, single
 from untriad.offline.regression import THIN, DenseGram, Gram, Penalties, Regression, SparseGram, TableGram
+from untriad.offline.tabular.pairs import Pairs
 from untriad.solvers.transitions import dense
 
 Choice = Callable[[States], Floats]  # a policy: the m×A probabilities in some states
 
+STATES_ONLY = 1e12  # a shrinkage that leaves no difference between actions
 MOST_MOMENTS = 2500  # weights up to which the matrix N may be formed
 _FEW_WEIGHTS = 256  # the same for countable states, whose products are cheap without it
 _SMALL_TABLE = 2**16  # cells of a table of successors that is quicker to fill than to sort
@@ -138,8 +140,25 @@ class Statistics:
         if total is not None:
             yield total
 
+    @cached_property
+    def pairs(self) -> Pairs:
+        """Of a table."""
+        (counts,) = self._counts
+        return Pairs(counts.states, self.mean[:-1], self.rewards[:-1], counts.successors)
+
+    def penalties(self, shrinkage: float, ridge: float) -> Penalties:
+        found = Penalties.of(self.dataset.sizes, shrinkage, ridge * self.n_rows)
+        if not self.dataset.tabular:
+            return found
+        # The pull toward the constant adds up along a chain. The logger needs it only to end the loops that the log
+        # was cut off in, and those get one observation's worth: the next step might have led out.
+        shared = found.shared if shrinkage < STATES_ONLY else np.full_like(found.shared, ridge * self.n_rows + 1e-9)
+        if self.task.discount == 1 and not self.task.average:
+            shared = shared + self.pairs.trapped
+        return replace(found, shared=shared)
+
     def regression(self, shrinkage: float, ridge: float) -> Regression:
-        return self.gram.regression(Penalties.of(self.dataset.sizes, shrinkage, ridge * self.n_rows))
+        return self.gram.regression(self.penalties(shrinkage, ridge))
 
     def size(self, weights: Floats) -> float:
         """The root mean square of the predictions."""

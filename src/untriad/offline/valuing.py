@@ -13,9 +13,9 @@ from untriad.offline.influence import Influence
 from untriad.offline.products import blocks, rows_of
 from untriad.offline.result import Valuation
 from untriad.offline.settings import Settings
-from untriad.offline.statistics import Choice, Statistics, given
+from untriad.offline.statistics import STATES_ONLY, Choice, Statistics, given
 
-_STATES_ONLY = 1e12  # a shrinkage that leaves no difference between actions
+_GUESSWORK = 0.25  # the share of unsupported decisions from which a value is little more
 _MOST_UNCOVERED = 0.9
 
 
@@ -31,35 +31,58 @@ def value_of(
     fit = with_ridge(stats, partial(fit_policy, stats, algorithm, bootstrap, amount), settings.ridge)
     if fit.status == Status.DIVERGED:
         return Valuation.unknown(stats.shape[1]), fit
-    # The interval is that of a fit with next to no shrinkage, so shrinkage cannot bias it.
-    path = shrinkage.Path(fit)
-    plain = path.start()
-    found = _assess(plain, settings.seed)
-    if (plainer := path.unbiased(plain, found.variance)) is not plain:
-        plain, found = plainer, _assess(plainer, settings.seed)
-    if settings.shrinkage is None:
-        fit = path.best(plain, found.variance / folds)
-    slight = path[shrinkage.SLIGHT]
-    bias = abs(plain.value - slight.value) if plain.shrinkage > slight.shrinkage and not fault(slight) else 0.0
-    # Unsupported decisions count as ordinary ones. They may be as far from ordinary as the supported ones are.
+    # The interval is that of a fit with no ridge and next to no shrinkage, so that neither can bias it.
+    free = fit_policy(stats, algorithm, bootstrap, amount, 0.0) if fit.ridge else fit
+    if fit.ridge and fault(free):
+        return _beside_unstable(fit, free, logged, settings.seed), fit
+    path = shrinkage.Path(free)
+    plain, bias = free, 0.0
+    found, guess = assess(plain, settings.seed) if amount == shrinkage.SLIGHT else (None, 0.0)
+    if found is None or found.unsupported.sum() < _GUESSWORK:  # or else the shrinkage is the least of the doubts
+        if (plain := path.start()) is not free or found is None:
+            found, guess = assess(plain, settings.seed)
+        if (plainer := path.unbiased(plain, found.variance)) is not plain:
+            plain, (found, guess) = plainer, assess(plainer, settings.seed)
+        if settings.shrinkage is None and not fit.ridge:
+            fit = replace(path.best(plain, found.variance / folds), ridge_reason=fit.ridge_reason)
+        slight = path[shrinkage.SLIGHT]
+        bias = abs(plain.value - slight.value) if plain.shrinkage > slight.shrinkage and not fault(slight) else 0.0
+    return _widened(found, bias + _doubt(found, guess, stats.task.clipped(plain.value) - logged)).moved(fit.value), fit
+
+
+def _doubt(found: Valuation, guess: float, gain: float) -> float:
+    """Unsupported decisions count as ordinary ones. They may also be as far from that as the supported ones are."""
     share = min(float(found.unsupported.sum()), _MOST_UNCOVERED)
-    doubt = bias + (share / (1 - share) * abs(stats.task.clipped(plain.value) - logged) if share else 0.0)
-    return replace(found, low=found.low - doubt, high=found.high + doubt).moved(fit.value), fit
+    return max(guess, share / (1 - share) * abs(gain)) if share else 0.0
 
 
-def on_policy_value(stats: Statistics, settings: Settings) -> float:
-    """The logged policy's value as the features see it, from a fit of the states' values."""
-    if stats.task.observed is not None and (stats.task.average or stats.task.margin == 1):  # nothing is bootstrapped
-        return stats.task.observed
+def _widened(found: Valuation, doubt: float) -> Valuation:
+    return replace(found, low=found.low - doubt, high=found.high + doubt)
 
+
+def _beside_unstable(fit: Fit, free: Fit, logged: float, seed: int) -> Valuation:
+    """No run reaches the fixed point without a ridge, but it may still exist, and then it shows the ridge's bias."""
+    found, guess = assess(fit, seed)
+    if not (free.gap <= 1e-6 * free.stats.size(free.weights) and fit.stats.task.clipped(free.value) == free.value):
+        return _widened(found, np.inf)
+    other = assess(free, seed, covered=True)[0]
+    found = replace(found, low=min(found.low, other.low), high=max(found.high, other.high))
+    return _widened(found, _doubt(found, guess, fit.stats.task.clipped(fit.value) - logged))
+
+
+def on_policy_fit(stats: Statistics, settings: Settings) -> Fit:
+    """The logged policy's values as the features see them, from a fit of the states' values."""
     # Any policy will do, since all actions have the state's value. This one's sums are needed anyway.
     choice = greedy_under(stats, stats.flat) if stats.dataset.policy is None else given
-    fit_at = partial(fit_policy, stats, settings.evaluator, stats.bootstrap(choice), _STATES_ONLY)
-    return stats.task.clipped(with_ridge(stats, fit_at, None).value)
+    fit_at = partial(fit_policy, stats, settings.evaluator, stats.bootstrap(choice), STATES_ONLY)
+    return with_ridge(stats, fit_at, None)
 
 
-def _assess(fit: Fit, seed: int) -> Valuation:
-    """The interval for sampling error alone, from one pass over the fit's rows."""
+def assess(fit: Fit, seed: int, *, covered: bool = False) -> tuple[Valuation, float]:
+    """The interval for sampling error alone, from one pass over the fit's rows, and what unsupported decisions may add.
+
+    If the policy is known to be `covered`, none are looked for.
+    """
     stats, task, value = fit.stats, fit.stats.task, fit.value
     coverage, totals = Coverage(stats, seed), Influence(stats.dataset.n_groups)
     n_starts, known = 0.0, None
@@ -82,9 +105,12 @@ def _assess(fit: Fit, seed: int) -> Valuation:
         errors = batch.rewards + task.discount * batch.going * values.take(batch.to) - q_values.take(pairs)
         omega = weights.take(pairs)
         totals.add(batch.group, omega, errors - value * task.average, leverages.take(pairs))
-        coverage.add(states, policy, np.bincount(batch.to, task.discount * batch.going * omega, len(values)))
+        if not covered:
+            coverage.add(states, policy, np.bincount(batch.to, task.discount * batch.going * omega, len(values)))
     totals.starts /= max(n_starts * (n_starts - 1), 1)
     low, high, variance, errors = totals.interval(task.spread, seed)
     if not fit.importance.settled:  # the rows' influence is then unknown
         low, high = -np.inf, np.inf
-    return Valuation(value, value + low, value + high, errors, *coverage.shares(), variance)
+    shares = np.zeros((2, stats.shape[1])) if covered else coverage.shares()
+    found = Valuation(value, value + low, value + high, errors, shares[0], shares[1], variance)
+    return found, coverage.guess(fit, found.unsupported.sum()) if found.unsupported.any() else 0.0

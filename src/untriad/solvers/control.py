@@ -12,6 +12,7 @@ from untriad._base.arrays import Floats
 from untriad._base.status import Status
 
 _ROUNDS, _SETBACKS = 100, 10
+_SURE_ROUNDS = 500  # where each is progress, which along a chain may be slow
 _FIRST_STRIDE, _GROWTH = 30.0, 4.0  # in units of the target's time
 
 
@@ -38,7 +39,7 @@ def iterate_policies(
 ) -> tuple[Current, Status]:
     """The last iterate, and how the search ended. Whether a run would reach that fixed point is another question."""
     stride = _Stride(warm, can_cycle)
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS if can_cycle else _SURE_ROUNDS):
         current = improve(weights)
         if current.gap <= current.tolerance(stride.chatters):
             return current, Status.CONVERGED

@@ -32,15 +32,20 @@ class Solved:
         return values[np.abs(self.projection[-1] @ vectors) < _RESOLVED]
 
 
-def solve(apply: Map, right: Floats, metric: Map | None, accuracy: float, rounding: float = 0.0) -> Solved:
-    """The x with `apply(x) = right`. Lengths are `√(xᵀ·metric(x))` or plain, and those below `rounding` count as 0."""
+def solve(
+    apply: Map, right: Floats, metric: Map | None, accuracy: float, rounding: float = 0.0, steps: int | None = None
+) -> Solved:
+    """The x with `apply(x) = right`, or the best within so many `steps`.
+
+    Lengths are `√(xᵀ·metric(x))` or plain, and those below `rounding` count as 0.
+    """
     whole = size = _length(right, metric)
     goal = max(accuracy * whole, rounding)
     point, left, first = np.zeros_like(right), right, np.zeros((1, 0))
-    for cycle in range(_CYCLES):
+    for cycle in range(1 if steps else _CYCLES):
         if size <= goal:
             break
-        move, projection = _cycle(apply, left, metric, goal)
+        move, projection = _cycle(apply, left, metric, goal, steps or _LONGEST)
         first = first if cycle else projection
         point = point + move
         left = right - apply(point)
@@ -55,9 +60,9 @@ def _length(vector: Floats, metric: Map | None) -> float:
     return math.sqrt(max(float(np.vdot(vector, vector if metric is None else metric(vector))), 0.0))
 
 
-def _cycle(apply: Map, right: Floats, metric: Map | None, goal: float) -> tuple[Floats, Floats]:
+def _cycle(apply: Map, right: Floats, metric: Map | None, goal: float, longest: int) -> tuple[Floats, Floats]:
     shape, size = right.shape, _length(right, metric)
-    most = min(right.size, _LONGEST, max(_ENTRIES // right.size, _SHORTEST))
+    most = min(right.size, longest, max(_ENTRIES // right.size, _SHORTEST))
     basis, projection = np.empty((most + 1, right.size)), np.zeros((most + 1, most))
     turned = np.eye(most + 1)  # the rotations so far, which make the projection triangular
     basis[0], steps = right.ravel() / size, 0

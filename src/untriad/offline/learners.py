@@ -1,0 +1,119 @@
+"""How `learn` finds a policy on a table or on fixed features, so that it leaves the logger's habits only on evidence."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from untriad._base.arrays import Floats
+from untriad._base.status import Status
+from untriad.offline.estimator import Estimator
+from untriad.offline.fits import NO_RIDGE, Fit, Plan, fault, fit_control, with_ridge
+from untriad.offline.settings import Settings
+from untriad.offline.shrinkage import PILOT, for_policy
+from untriad.offline.statistics import Statistics
+from untriad.offline.tabular.planning import Planner
+from untriad.offline.tabular.prior import Evidence, Prior
+from untriad.offline.wariness import wary
+
+Split = tuple[Statistics, Statistics]  # the rows to learn from, and those held out
+
+_LIGHTER = 100  # than the pilot's ridge: the least that is tried at another shrinkage
+
+
+class Learner(Protocol):
+    @property
+    def diverged(self) -> bool: ...
+
+    def on(self, seen: Statistics, report: Callable[[float], None]) -> Floats:
+        """The weights that the same settings learn from part of the log."""
+
+    def final(self) -> Plan | Fit:
+        """From the whole log."""
+
+
+def learner_for(estimator: Estimator, splits: list[Split]) -> Learner:
+    plain = estimator.dataset.tabular and estimator.solver == "batch" and not estimator.settings.ridge
+    return _TableLearner(estimator) if plain else _FeatureLearner(estimator, splits)
+
+
+class _TableLearner:
+    diverged = False
+
+    def __init__(self, estimator: Estimator) -> None:
+        stats, self._settings = estimator.pilot, estimator.settings
+        logged = estimator.logged_fit.weights[:, 0]
+        self._logged, self._prior = logged.take(stats.pairs.cell_of) + logged[-1], None
+        evidence, shrinkage = None, self._settings.shrinkage
+        if shrinkage is None:
+            evidence = Evidence(stats, self._logged)
+            self._prior = Prior.fit(evidence)
+            amounts = self._prior.shrinkage(evidence)
+            shrinkage = float(np.quantile(amounts, 0.5, weights=stats.pairs.counts, method="inverted_cdf"))
+        weights, self._values, status = self._planner(stats, evidence).solve(None, estimator.stage(0.25, 0.45))
+        reason = NO_RIDGE if self._settings.ridge is None else Fit.ridge_reason
+        self._final = Plan(stats, weights, status, shrinkage, 0.0, reason)
+
+    def _planner(self, stats: Statistics, evidence: Evidence | None = None) -> Planner:
+        if self._prior is None:
+            zeros = np.zeros(len(stats.pairs.counts))
+            return Planner(stats, zeros + (self._settings.shrinkage or 0.0), zeros, self._logged)
+        evidence = evidence or Evidence(stats, self._logged)
+        return Planner(stats, self._prior.shrinkage(evidence), self._prior.handicaps(evidence), self._logged)
+
+    def on(self, seen: Statistics, report: Callable[[float], None]) -> Floats:
+        return self._planner(seen).solve(self._values, report)[0]
+
+    def final(self) -> Plan:
+        return self._final
+
+
+class _FeatureLearner:
+    def __init__(self, estimator: Estimator, splits: list[Split]) -> None:
+        self._estimator, self._settings, given = estimator, estimator.settings, estimator.settings.shrinkage
+        fit = _controlled(estimator.pilot, self._settings, PILOT if given is None else given)
+        if given is None and fit.status != Status.DIVERGED and (amount := for_policy(fit, splits)) != PILOT:
+            fit = _controlled(estimator.pilot, self._settings, amount, fit)
+        self._fit, self.diverged = fit, fit.status == Status.DIVERGED
+
+    def on(self, seen: Statistics, report: Callable[[float], None]) -> Floats:
+        fit = self._fit
+        own = fit_control(seen, self._settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
+        if own.status != Status.CONVERGED:
+            own = _controlled(seen, replace(self._settings, ridge=None), fit.shrinkage)
+        return self._wary(own).weights
+
+    def final(self) -> Fit:
+        estimator, fit = self._estimator, self._fit
+        if estimator.solver == "stream":
+            fit, _ = estimator.streamed(fit)
+        elif fit.stats.dataset is not estimator.dataset and not self.diverged:
+            whole = Statistics(estimator.dataset)
+            refit = fit_control(whole, self._settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
+            fit = replace(refit, ridge_reason=fit.ridge_reason)
+            if fault(fit) and self._settings.ridge is None:
+                fit = _controlled(whole, self._settings, fit.shrinkage)
+        return self._wary(fit)
+
+    def _wary(self, fit: Fit) -> Fit:
+        """A shrinkage that was given is all the caution that was asked for."""
+        if self._settings.shrinkage is not None or fit.status == Status.DIVERGED:
+            return fit
+        return replace(fit, weights=wary(fit, math.sqrt(fit.stats.dataset.share)))
+
+
+def _controlled(stats: Statistics, settings: Settings, shrinkage: float, pilot: Fit | None = None) -> Fit:
+    """Each fit starts from the last that converged. A `pilot` on the same rows shows which ridges are far too light."""
+    start = pilot.weights if pilot is not None and pilot.status == Status.CONVERGED else None
+
+    def fit_at(ridge: float) -> Fit:
+        nonlocal start
+        fit = fit_control(stats, settings.algorithm, shrinkage, ridge, start)
+        if fit.status != Status.CONVERGED and start is not None and not ridge:  # the start must not cost a ridge
+            fit = fit_control(stats, settings.algorithm, shrinkage, ridge)
+        start = fit.weights if fit.status == Status.CONVERGED else None
+        return fit
+
+    return with_ridge(stats, fit_at, settings.ridge, 0.0 if pilot is None else pilot.ridge / _LIGHTER)

@@ -1,0 +1,1 @@
+"""Tables solved as tables: as Markov chains on their states, which need no ridge."""

@@ -1,0 +1,89 @@
+"""The values of a Markov chain, however slowly it mixes.
+
+A Krylov solve needs at least as many steps as the chain takes to be crossed, and the factors of a chain that is crossed
+quickly fill in. So each method is good just where the other is not, and a chain is factored once a plain solve stalls.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spilu
+
+from untriad._base.arrays import Floats
+from untriad.solvers import krylov
+from untriad.solvers.operators import Operator
+
+_STEPS, _BRISK = 20, 0.03  # a plain solve goes on while so many steps leave no more than this share of the residual
+_FILL = 40  # the factors' entries for each of the chain's, past which the smallest are dropped
+_SHIFT = 1e-10  # which gives factors to a chain that never ends
+_REFINEMENTS = 4
+
+
+@dataclass
+class Mixing:
+    """What the chains of one task have shown so far, so that only the first of them tries a plain solve in vain."""
+
+    slow: bool = False
+
+
+class Chain(Operator):
+    """`v = earned + (moves + left·rightᵀ)·v`. The sparse `moves` hold the discount; the two others have few columns."""
+
+    def __init__(
+        self, moves: sparse.csr_array, left: Floats, right: Floats, earned: Floats, values: Floats, mixing: Mixing
+    ) -> None:
+        self._moves, self._left, self._right, self._earned = moves, left, right, earned
+        self.weights, self._mixing = values, mixing
+
+    @property
+    def rewards(self) -> Floats:
+        return self._earned
+
+    def gram(self, weights: Floats) -> Floats:
+        return weights
+
+    def cross(self, weights: Floats) -> Floats:
+        return self._moves @ weights + self._left @ (weights @ self._right)
+
+    def regress(self, sums: Floats) -> Floats:
+        return sums
+
+    def solve(self, apply: krylov.Map, right: Floats, accuracy: float) -> krylov.Solved:
+        return self._solve(apply, right, accuracy, "T")
+
+    def visits(self, starts: Floats, accuracy: float) -> krylov.Solved:
+        """The transposed system: the discounted visits to each state."""
+        back = self._moves.T
+        return self._solve(lambda each: each - back @ each - self._right @ (each @ self._left), starts, accuracy, "N")
+
+    @cached_property
+    def _factors(self) -> Any:
+        """Of the transpose, which is by columns as it stands. Its diagonal dominates, so it needs no pivoting."""
+        matrix = ((1 + _SHIFT) * sparse.eye_array(len(self.weights), format="csr") - self._moves).T
+        return spilu(matrix, 0.0, _FILL, diag_pivot_thresh=0.0, relax=1, panel_size=1)
+
+    def _solve(self, apply: krylov.Map, right: Floats, accuracy: float, side: str) -> krylov.Solved:
+        point, left, whole = np.zeros_like(right), right, np.linalg.norm(right)
+        size, solved = whole, krylov.Solved(right, True, np.zeros((1, 0)))
+        while size > accuracy * whole and not self._mixing.slow:
+            point = point + krylov.solve(apply, left, None, accuracy * whole / size, steps=_STEPS).point
+            left = right - apply(point)
+            before, size = size, np.linalg.norm(left)
+            self._mixing.slow = not size <= max(_BRISK * before, accuracy * whole)
+            if self._mixing.slow:  # the factors keep even the smallest values exact, if they start from nothing
+                point, left, size = np.zeros_like(right), right, whole
+
+        def inverse(sums: Floats) -> Floats:
+            return self._factors.solve(sums, side)
+
+        for _ in range(_REFINEMENTS):
+            if size <= accuracy * whole + 1e-14 * np.linalg.norm(point):
+                return replace(solved, point=point)
+            inner = krylov.solve(lambda each: apply(inverse(each)), left, None, max(accuracy * whole / size, 1e-6))
+            point = point + inverse(inner.point)
+            left = right - apply(point)
+            size = np.linalg.norm(left)
+        return replace(solved, point=point, settled=bool(size <= 1e-5 * whole))
