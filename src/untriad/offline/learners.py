@@ -59,9 +59,10 @@ class _TableLearner:
     def _planner(self, stats: Statistics, evidence: Evidence | None = None) -> Planner:
         if self._prior is None:
             zeros = np.zeros(len(stats.pairs.counts))
-            return Planner(stats, zeros + (self._settings.shrinkage or 0.0), zeros, self._logged)
+            return Planner(stats, zeros + (self._settings.shrinkage or 0.0), zeros, self._logged, 0.0)
         evidence = evidence or Evidence(stats, self._logged)
-        return Planner(stats, self._prior.shrinkage(evidence), self._prior.handicaps(evidence), self._logged)
+        noise = evidence.typical_scale * math.sqrt(evidence.noise)
+        return Planner(stats, self._prior.shrinkage(evidence), self._prior.handicaps(evidence), self._logged, noise)
 
     def on(self, seen: Statistics, report: Callable[[float], None]) -> Floats:
         return self._planner(seen).solve(self._values, report)[0]

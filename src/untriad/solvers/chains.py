@@ -27,6 +27,7 @@ class Mixing:
     """What the chains of one task have shown so far, so that only the first of them tries a plain solve in vain."""
 
     slow: bool = False
+    fill: float = 0.0  # the entries of the last factors, for each of their chain's
 
 
 class Chain(Operator):
@@ -63,7 +64,9 @@ class Chain(Operator):
     def _factors(self) -> Any:
         """Of the transpose, which is by columns as it stands. Its diagonal dominates, so it needs no pivoting."""
         matrix = ((1 + _SHIFT) * sparse.eye_array(len(self.weights), format="csr") - self._moves).T
-        return spilu(matrix, 0.0, _FILL, diag_pivot_thresh=0.0, relax=1, panel_size=1)
+        factors = spilu(matrix, 0.0, _FILL, diag_pivot_thresh=0.0, relax=1, panel_size=1)
+        self._mixing.fill = factors.nnz / matrix.nnz
+        return factors
 
     def _solve(self, apply: krylov.Map, right: Floats, accuracy: float, side: str) -> krylov.Solved:
         point, left, whole = np.zeros_like(right), right, np.linalg.norm(right)

@@ -4,6 +4,7 @@ Each action's value is its posterior mean under a `Prior`. That is an average of
 cost that is never negative, so the iteration is that of an ordinary decision process and cannot cycle.
 """
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -17,16 +18,20 @@ from untriad.solvers.chains import Chain
 from untriad.solvers.control import iterate_policies
 
 _HANDOVER = 0.01  # the chance that the logger takes over within as many steps as the log has, which ends every loop
-_SWEEPS, _MOST_SWEEPS = 16, 256  # between evaluations: each carries news one step, at a fraction of their cost
+_SWEEPS, _MOST_SWEEPS = 16, 1000  # between evaluations; each carries news one step
+_SPARSE_FILL, _SWEEPS_PER_FILL = 3, 50  # factors that fill in take as long as many sweeps
 _ACCURACY = 1e-9
-_SETTLED = 1e-10  # of a state's value: the most that one more backup may add to it
+# One more backup may move a settled value by this share of the noise, but by no more than this share of itself.
+_OF_NOISE, _OF_VALUE = 0.01, 1e-4
+_ROUNDING = 1e-13  # of the largest value
 
 
 class Planner:
-    """`shrinkage` and `handicaps` are those of each pair. `logged` are the logger's values in each state."""
+    """`shrinkage` and `handicaps` are each pair's, `logged` the logger's values, and `noise` that of one backup."""
 
-    def __init__(self, stats: Statistics, shrinkage: Floats, handicaps: Floats, logged: Floats) -> None:
+    def __init__(self, stats: Statistics, shrinkage: Floats, handicaps: Floats, logged: Floats, noise: float) -> None:
         self.stats, self.pairs, self.rounds = stats, stats.pairs, 0
+        self.noise = noise * math.sqrt(len(shrinkage) / stats.n_rows)  # of a typical pair's mean
         pairs, task = self.pairs, stats.task
         self.own = pairs.counts / (pairs.counts + shrinkage)
         evidence = self.own * np.maximum(shrinkage, 1e-9)
@@ -36,7 +41,12 @@ class Planner:
         np.maximum.at(best, pairs.cells, bonus)
         self.costs = best.take(pairs.cells) - bonus  # a bonus could be collected for ever in a loop
         numbers = np.arange(len(pairs.cells), dtype=np.int32)
-        self._pooling = sparse.csr_array((self.shares, (pairs.cells, numbers)), (pairs.n_cells, len(numbers)))
+        cells, shape = pairs.cells.astype(np.int32), (pairs.n_cells, len(numbers))
+        # By coordinates, since the products of short rows of unequal lengths are several times slower.
+        self._own_moves, self._own_rewards = pairs.moves.tocoo(copy=True), self.own * pairs.rewards
+        self._own_moves.data *= task.discount * self.own.take(self._own_moves.row)
+        self._pooling = sparse.coo_array((self.shares / self.own, (cells, numbers)), shape)
+        self._lending = sparse.coo_array((1 - self.own, (numbers, cells)), shape[::-1])
         rows = pairs.by_cell(pairs.counts)
         visits = rows.take(pairs.cell_of)
         self.weights = visits / visits.sum()  # of the states in the mean value
@@ -48,6 +58,8 @@ class Planner:
         self.going = 1 - handover.take(pairs.cell_of)
         allowed = pairs.states.allowed
         self.barred = np.zeros(0, np.intp) if allowed is None else np.flatnonzero(~pairs.of_options(allowed))
+        self._stuck = np.flatnonzero(self.best(self.options(self.costs)) == -np.inf)  # no allowed action was tried
+        self._handed = (1 - self.going) * self.logged
 
     def solve(self, start: Floats | None, report: Callable[[float], None]) -> tuple[Floats, Floats, Status]:
         """The table as `regression` lays it out, and the states' values. `report` gets the share that seems done."""
@@ -61,16 +73,16 @@ class Planner:
         return self._table(last.values), last.values, status
 
     def worth(self, values: Floats) -> tuple[Floats, Floats]:
-        """Of each pair and of each cell."""
-        pairs, task = self.pairs, self.stats.task
-        backups = pairs.rewards + pairs.moves @ (task.discount * values)
-        if task.average:
-            backups -= self.weights @ values
-        pooled = self._pooling @ backups
-        return backups + (1 - self.own) * (pooled.take(pairs.cells) - backups) - self.costs, pooled
+        """Of each pair and of each cell. Sweeps spend their time here, so the products hold every constant factor."""
+        rate = self.weights @ values if self.stats.task.average else 0.0
+        worth = np.atleast_1d(self._own_moves @ values)
+        worth += self._own_rewards
+        pooled = np.atleast_1d(self._pooling @ worth)
+        worth += self._lending @ pooled
+        return (worth - rate, pooled - rate) if rate else (worth, pooled)
 
     def options(self, worth: Floats) -> Floats:
-        found = worth.take(self.pairs.option_pairs)
+        found = (worth - self.costs).take(self.pairs.option_pairs)
         found[self.barred] = -np.inf
         return found
 
@@ -82,9 +94,8 @@ class Planner:
     def backup(self, values: Floats) -> Floats:
         worth, pooled = self.worth(values)
         best = self.best(self.options(worth))
-        stuck = np.flatnonzero(best == -np.inf)
-        best[stuck] = pooled.take(self.pairs.cell_of.take(stuck))
-        return self.going * best + (1 - self.going) * self.logged
+        best[self._stuck] = pooled.take(self.pairs.cell_of.take(self._stuck))
+        return self.going * best + self._handed
 
     def chain(self, values: Floats) -> Chain:
         """That of the policy which is greedy for `values`."""
@@ -98,7 +109,7 @@ class Planner:
         shares = lent.take(pairs.option_states) * self.shares.take(pairs.option_pairs)
         shares[chosen] += self.own.take(taken)
         mixture = pairs.mixture(shares * self.going.take(pairs.option_states))
-        earned = mixture @ pairs.rewards - self.going * costs + (1 - self.going) * self.logged
+        earned = mixture @ pairs.rewards - self.going * costs + self._handed
         rate = slice(int(task.average))  # which is the mean value, and is taken from every reward
         left, right = -self.going[:, None][:, rate], self.weights[:, None][:, rate]
         return Chain(task.discount * mixture @ pairs.moves, left, right, earned, values, self.stats.dataset.mixing)
@@ -107,7 +118,7 @@ class Planner:
         pairs, (worth, pooled) = self.pairs, self.worth(values)
         table, seen = np.zeros(self.stats.shape), pairs.tried > 0
         table[:-1] = (pooled - pairs.by_cell(self.shares * self.costs))[:, None]
-        table[pairs.cells, pairs.actions] = worth
+        table[pairs.cells, pairs.actions] = worth - self.costs
         usual = seen @ table[:-1] / seen.sum()  # a cell without rows acts as a state outside the table does
         table[:-1][~seen] = usual - usual.max() + self.level
         return table
@@ -123,19 +134,20 @@ class _Greedy:
 
     @cached_property
     def gap(self) -> float:
-        """Each state is judged by its own size, since values may fall by many orders along a chain."""
-        backup = self._planner.backup(self.values)
-        return float(np.max(np.abs(backup - self.values) / (np.abs(backup) + self._floor)))
-
-    @property
-    def _floor(self) -> float:
-        return 1e-3 * float(np.abs(self.values).max()) + 1e-300
+        """Each state has a tolerance of its own, since values may fall by many orders along a chain."""
+        sizes = np.abs(backup := self._planner.backup(self.values))
+        allowed = np.minimum(_OF_VALUE * sizes, _OF_NOISE * self._planner.noise) + _ROUNDING * sizes.max() + 1e-300
+        return float(np.max(np.abs(backup - self.values) / allowed))
 
     def tolerance(self, chatters: bool) -> float:
-        return _SETTLED
+        return 1.0
 
     def evaluated(self, stride: float) -> Floats:
-        values = self.values
-        for _ in range(min(_SWEEPS * self._planner.rounds, _MOST_SWEEPS)):
-            values = self._planner.backup(values)
-        return self._planner.chain(values).step(np.inf, _ACCURACY).point
+        """Sweeps first, for about as long as the evaluation would take. They may make it needless."""
+        planner, values = self._planner, self.values
+        heavy = int(_SWEEPS_PER_FILL * (planner.stats.dataset.mixing.fill - _SPARSE_FILL))
+        for sweep in range(1, min(max(_SWEEPS * planner.rounds, heavy), _MOST_SWEEPS) + 1):
+            values = planner.backup(values)
+            if heavy > 0 and sweep % _SWEEPS == 0 and _Greedy(planner, values).gap <= 1:
+                return values
+        return planner.chain(values).step(np.inf, _ACCURACY).point
