@@ -1,6 +1,7 @@
 """How close `evaluate` and `learn` come to the truth, and how often their intervals hold it.
 
 python benchmarks/logs_accuracy.py intervals
+python benchmarks/logs_accuracy.py safety
 python benchmarks/logs_accuracy.py sepsis FOLDER
 
 FOLDER holds the model of the `icu-sepsis` package as problem.npz, whose `policy` is the half-optimal one, and
@@ -9,6 +10,7 @@ extras.npz with the arrays `clinicians`, `optimal` and `measurements`.
 
 import argparse
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +86,51 @@ def intervals(logs: int) -> None:
         print(f"| {name} | {held} of {logs} | {np.mean(high - low) / 2:.2g} | {error:.2g} |", flush=True)
 
 
+def safety(logs: int, first: int, features: str) -> None:
+    """Each log has a random problem of its own. Gains are shares of what the best policy gains over the logger."""
+    print("| logger | rows | mean gain | harms | improvement claimed | its interval held |\n|---|---|---|---|---|---|")
+    for logger, rows in product(("uniform", "arbitrary", "softmax", "80% best"), (300, 1500, 10_000)):
+        found = []
+        for seed in range(first, first + logs):
+            rng = np.random.default_rng(seed)
+            states, actions = int(rng.integers(5, 60)), int(rng.integers(2, 7))
+            problem = ut.random_problem(states, actions, seed=seed, successors=int(rng.integers(1, 6)))
+            best = optimal_values(problem)
+            odds = {
+                "uniform": np.ones((states, actions)),
+                "arbitrary": rng.dirichlet(np.full(actions, 0.5), states) + 0.01,
+                "softmax": np.exp(2 * best.policy + rng.normal(size=(states, actions))),
+                "80% best": 0.8 * best.policy + 0.2 / actions,
+            }[logger]
+            behavior = odds / odds.sum(axis=1, keepdims=True)
+            model = ut.learn(noisy(problem, behavior, rows, seed), discount=problem.discount, features=features)
+            policy = np.eye(actions)[model.predict(np.arange(states)).astype(int)]
+            logged = policy_values(problem, behavior).value
+            gain, improvement = policy_values(problem, policy).value - logged, model.estimate.improvement
+            assert improvement is not None
+            share, (low, high) = gain / (best.value - logged), improvement.interval
+            found.append((share, share < -0.05, low > 0, low <= gain <= high))
+        mean, (harms, claims, held) = np.mean(found, axis=0)[0], np.sum(found, axis=0)[1:].astype(int)
+        print(f"| {logger} | {rows:,} | {mean:.2f} | {harms} of {logs} | {claims} | {held} |", flush=True)
+
+
+def noisy(problem: ut.Problem, behavior: np.ndarray, rows: int, seed: int) -> ut.Log:
+    """Episodes of 20 steps, whose rewards have up to twice as much noise as their means have spread."""
+    log, rng = (
+        ut.write_log(problem, episodes=rows // 20, time_limit=20, behavior=behavior, seed=seed),
+        np.random.default_rng([seed, 1]),
+    )
+    steps, decode = next(log.chunks(log.n_rows)), log.schema.columns[0].decode
+    return ut.read_log(
+        state=decode(steps.states[:, 0]),
+        action=np.array(log.actions)[steps.actions],
+        reward=steps.rewards + rng.uniform(0, 2) * problem.rewards.std() * rng.normal(size=log.n_rows),
+        next_state=decode(steps.next_states[:, 0]),
+        terminated=steps.terminated,
+        episode=steps.episode,
+    )
+
+
 def baselines(log: ut.Log, policy: np.ndarray, behavior: np.ndarray) -> tuple[float, float]:
     """Weighted importance sampling with the true propensities, and the fixed point of tabular FQE and LSTD."""
     rows, count = next(log.chunks(log.n_rows)), policy.shape[1]
@@ -135,12 +182,15 @@ def sepsis(folder: Path, logs: int, first: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("study", choices=["intervals", "sepsis"])
+    parser.add_argument("study", choices=["intervals", "safety", "sepsis"])
     parser.add_argument("folder", type=Path, nargs="?", default=Path())
     parser.add_argument("--logs", type=int)
-    parser.add_argument("--first-seed", type=int, default=0, help="of the sepsis logs")
+    parser.add_argument("--first-seed", type=int, default=0, help="of the safety and sepsis logs")
+    parser.add_argument("--features", default="tabular", help="in the safety study")
     options = parser.parse_args()
     if options.study == "intervals":
         intervals(options.logs or 100)
+    elif options.study == "safety":
+        safety(options.logs or 40, options.first_seed, options.features)
     else:
         sepsis(options.folder, options.logs or 20, options.first_seed)

@@ -76,9 +76,9 @@ class Coverage:
             return _STAKES * share * self._decisions.sum() * max(stats.task.spread, values * stats.task.margin**0.5)
         pairs, policy = stats.pairs, fit.bootstrap.choice(stats.pairs.states)
         evidence = Evidence(stats, np.einsum("sa,sa->s", pairs.states.features @ fit.weights, policy))
-        # An untried action differs as the tried ones do. It may also be of another kind, the likelier the fewer those are.
+        # An untried action differs as rarely tried ones do. Where few were tried, it may also be unlike any of them.
         tried, unlike = pairs.tried.take(pairs.cell_of), math.hypot(stats.task.spread, evidence.typical_scale)
-        stakes = evidence.contrast + np.where(tried > 0, unlike / np.maximum(tried, 1) ** 2, math.hypot(unlike, values))
+        stakes = evidence.contrast + np.where(tried > 0, unlike * 0.25 ** (tried - 1), math.hypot(unlike, values))
         return _STAKES * float(self._guessed @ stakes)
 
     def _supported(self) -> Flags:

@@ -39,8 +39,9 @@ class Estimator:
     ) -> None:
         self.log, self.settings, self._progress = log, settings, progress
         self.report(0.0)
-        self.task = survey(log, settings.discount, settings.algorithm.differential)
         self.features, distinct, tabular = features
+        cells = self.features.size if tabular else 1
+        self.task = survey(log, settings.discount, settings.algorithm.differential, cells)
 
         def dataset() -> Dataset:
             return Dataset(log, self.features, policy, self.task, tabular, settings.seed)

@@ -32,8 +32,8 @@ class Task:
         return float(np.clip(value, *self.bounds))
 
 
-def survey(log: Log, discount: float, average: bool) -> Task:
-    """One pass over the rewards."""
+def survey(log: Log, discount: float, average: bool, states: int = 1) -> Task:
+    """One pass over the rewards. Pieces of episodes may add up to a path through all of a table's `states`."""
     going, last = [math.inf, -math.inf], [math.inf, -math.inf]
     origin, total, squares, returns, endings, age, longest = None, 0.0, 0.0, 0.0, 0, 0, 1
     finished, open_return = 0.0, 0.0  # the sum of the episodes' squared returns, and the return of the last so far
@@ -73,6 +73,7 @@ def survey(log: Log, discount: float, average: bool) -> Task:
             "No episode in the log ends, so returns at a discount of 1 are not finite. Name the column of endings "
             "(--terminated), give the --time-limit, or use a discount below 1 or --average-reward."
         )
+    longest = max(longest, states) if endings < log.n_episodes else longest
     least, most = (return_of(reward, 1 - discount, _PATIENCE * longest) for reward in going)
     low, high = min(least, last[0]), max(most, last[1])
     if discount == 1 and math.isfinite(going[0]):  # the last reward comes on top of the others

@@ -37,8 +37,8 @@ def value_of(
         return _beside_unstable(fit, free, logged, settings.seed), fit
     path = shrinkage.Path(free)
     plain, bias = free, 0.0
-    found, guess = assess(plain, settings.seed) if amount == shrinkage.SLIGHT else (None, 0.0)
-    if found is None or found.unsupported.sum() < _GUESSWORK:  # or else the shrinkage is the least of the doubts
+    found, guess = assess(plain, settings.seed) if folds > 1 else (None, 0.0)
+    if found is None or found.unsupported.sum() < _GUESSWORK:  # a fold that is mostly a guess has graver doubts
         if (plain := path.start()) is not free or found is None:
             found, guess = assess(plain, settings.seed)
         if (plainer := path.unbiased(plain, found.variance)) is not plain:

@@ -4,22 +4,25 @@ A Krylov solve needs at least as many steps as the chain takes to be crossed, an
 quickly fill in. So each method is good just where the other is not, and a chain is factored once a plain solve stalls.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import spilu
 
 from untriad._base.arrays import Floats
 from untriad.solvers import krylov
 from untriad.solvers.operators import Operator
 
-_STEPS, _BRISK = 20, 0.03  # a plain solve goes on while so many steps leave no more than this share of the residual
+# A plain solve goes on while so many steps leave no more than this share of the residual.
+_BRISK, _PATIENT = (20, 0.03), (60, 0.5)
+_WIDE = 1000  # the bandwidth past which factors may take far longer than a patient solve
 _FILL = 40  # the factors' entries for each of the chain's, past which the smallest are dropped
 _SHIFT = 1e-10  # which gives factors to a chain that never ends
-_REFINEMENTS = 4
+_REFINEMENTS, _ROUNDING = 4, 1e-14
 
 
 @dataclass
@@ -68,25 +71,49 @@ class Chain(Operator):
         self._mixing.fill = factors.nnz / matrix.nnz
         return factors
 
+    @cached_property
+    def _wide(self) -> bool:
+        if len(self.weights) <= _WIDE or self._moves.nnz <= len(self.weights):
+            return False
+        places, steps = np.argsort(reverse_cuthill_mckee(self._moves)), self._moves.tocoo()
+        return bool(np.abs(places.take(steps.row) - places.take(steps.col)).max() > _WIDE)
+
     def _solve(self, apply: krylov.Map, right: Floats, accuracy: float, side: str) -> krylov.Solved:
-        point, left, whole = np.zeros_like(right), right, np.linalg.norm(right)
-        size, solved = whole, krylov.Solved(right, True, np.zeros((1, 0)))
-        while size > accuracy * whole and not self._mixing.slow:
-            point = point + krylov.solve(apply, left, None, accuracy * whole / size, steps=_STEPS).point
-            left = right - apply(point)
-            before, size = size, np.linalg.norm(left)
-            self._mixing.slow = not size <= max(_BRISK * before, accuracy * whole)
-            if self._mixing.slow:  # the factors keep even the smallest values exact, if they start from nothing
-                point, left, size = np.zeros_like(right), right, whole
+        point = None if self._mixing.slow else _plain(apply, right, accuracy, *_BRISK)
+        self._mixing.slow = point is None
+        if point is None and "_factors" not in vars(self) and self._wide:
+            point = _plain(apply, right, accuracy, *_PATIENT)
+        point, settled = (point, True) if point is not None else self._factored(apply, right, accuracy, side)
+        return krylov.Solved(point, settled, np.zeros((1, 0)))
+
+    def _factored(self, apply: krylov.Map, right: Floats, accuracy: float, side: str) -> tuple[Floats, bool]:
+        """From nothing, so that the factors keep even the smallest values exact."""
 
         def inverse(sums: Floats) -> Floats:
             return self._factors.solve(sums, side)
 
+        point, left = np.zeros_like(right), right
+        size = whole = _length(right)
         for _ in range(_REFINEMENTS):
-            if size <= accuracy * whole + 1e-14 * np.linalg.norm(point):
-                return replace(solved, point=point)
+            if size <= accuracy * whole + _ROUNDING * _length(point):
+                return point, True
             inner = krylov.solve(lambda each: apply(inverse(each)), left, None, max(accuracy * whole / size, 1e-6))
             point = point + inverse(inner.point)
-            left = right - apply(point)
-            size = np.linalg.norm(left)
-        return replace(solved, point=point, settled=bool(size <= 1e-5 * whole))
+            size = _length(left := right - apply(point))
+        return point, size <= 1e-5 * whole
+
+
+def _plain(apply: krylov.Map, right: Floats, accuracy: float, steps: int, shrinking: float) -> Floats | None:
+    """None if it stalls."""
+    point, left = np.zeros_like(right), right
+    size, goal = _length(right), accuracy * _length(right)
+    while size > goal + _ROUNDING * _length(point):
+        point = point + krylov.solve(apply, left, None, goal / size, steps=steps).point
+        before, size = size, _length(left := right - apply(point))
+        if not size <= max(shrinking * before, goal + _ROUNDING * _length(point)):
+            return None
+    return point
+
+
+def _length(vector: Floats) -> float:
+    return float(np.linalg.norm(vector))

@@ -63,11 +63,14 @@ class Evidence:
 
     @cached_property
     def contrast(self) -> float:
-        """The standard deviation of the actions' true worth within a state, by the analysis of variance."""
+        """How far the true worth of the rarer half of the pairs lies from their states', by the analysis of variance."""
         pairs, rows = self.pairs, np.maximum(self.pairs.by_cell(self.pairs.counts), 1)
         left = 1 - pairs.counts / rows.take(pairs.cells)
-        excess = self.scales**2 @ (pairs.counts * self.deviations**2 - self.noise * left)
-        return math.sqrt(max(excess, 0.0) / max(pairs.counts @ left, 1.0))
+        if not left.any():
+            return 0.0
+        rare = pairs.counts <= np.median(pairs.counts[left > 0])
+        excess = (rare * self.scales**2) @ (pairs.counts * self.deviations**2 - self.noise * left)
+        return math.sqrt(max(excess, 0.0) / (pairs.counts @ (rare * left)))
 
 
 @dataclass(frozen=True)
