@@ -5,6 +5,7 @@ all the data there will be, and many fine tiles for an environment, whose steps 
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from untriad._base.distinct import distinct_rows
 from untriad._base.errors import InputError, unknown, whole
 from untriad.features.bases import RBF, Fourier, Linear
 from untriad.features.custom import Custom
+from untriad.features.generalising import Transitions, could_generalise, generalises
 from untriad.features.maps import FeatureMap, checked_states, fit_box
 from untriad.features.schema import Schema
 from untriad.features.tabular import Tabular
@@ -49,6 +51,7 @@ class LoggedStates(Protocol):
     def n_rows(self) -> int: ...
     def sample(self, n: int, seed: int) -> Floats: ...
     def distinct_states(self, limit: int) -> Floats | None: ...
+    def chunks(self) -> Iterable[Transitions]: ...
 
 
 def fit_features(
@@ -86,7 +89,9 @@ class LogFeatures(NamedTuple):
     table: bool  # of every state. One that the user fitted may lack some, whose rows are then not one-hot
 
 
-def features_for_log(features: Any, log: LoggedStates, seed: int, *, learnable: bool) -> LogFeatures | None:
+def features_for_log(
+    features: Any, log: LoggedStates, seed: int, *, learnable: bool, discount: float = 0.0
+) -> LogFeatures | None:
     """The map for a whole log, or None if features are to be learned from it."""
     kind = features if isinstance(features, str) else None
     if kind == LEARNED:
@@ -97,8 +102,13 @@ def features_for_log(features: Any, log: LoggedStates, seed: int, *, learnable: 
         states = log.distinct_states(MAX_TABULAR_STATES)
     if states is None and kind == "tabular":
         raise InputError(f"The log has over {MAX_TABULAR_STATES:,} states, too many for a table. Use other features.")
-    if kind == "auto" and learnable and _choose(log.schema, sample, sample if states is None else states) != "tabular":
-        return None
+    if kind == "auto" and learnable:
+        known = sample if states is None else states
+        if _choose(log.schema, sample, known) != "tabular":
+            return None
+        sparse = could_generalise(log.schema, len(known), log.n_rows / len(log.actions))
+        if sparse and generalises(log.schema, log.chunks(), discount):
+            return None
     found = fit_features(features, log.schema, sample, states=states, seed=seed)
     if kind == "tiles" and len(log.schema.columns) > 2 and found.size > _LOG_TILES:
         found = _coarse_tiles(log.schema, sample, seed)

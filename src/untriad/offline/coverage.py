@@ -15,7 +15,8 @@ from untriad.offline.fits import Fit
 from untriad.offline.statistics import Statistics
 from untriad.offline.tabular.prior import Evidence
 
-_STAKES = 2.0  # standard deviations
+_STAKES, _CHOSEN = 2.0, 3.0  # standard deviations: of any action, and of one that a policy may have picked as extreme
+_UNLIKE = 1 / 8  # what each further action that was tried leaves of the fear that the others are of another kind
 _QUERIES = 600  # decisions whose neighbours are looked up
 _REFERENCES = 12_000  # rows among which they are sought
 _AT_ONCE = 12  # queries, whose distances then stay in the processor's cache
@@ -78,8 +79,8 @@ class Coverage:
         evidence = Evidence(stats, np.einsum("sa,sa->s", pairs.states.features @ fit.weights, policy))
         # An untried action differs as rarely tried ones do. Where few were tried, it may also be unlike any of them.
         tried, unlike = pairs.tried.take(pairs.cell_of), math.hypot(stats.task.spread, evidence.typical_scale)
-        stakes = evidence.contrast + np.where(tried > 0, unlike * 0.25 ** (tried - 1), math.hypot(unlike, values))
-        return _STAKES * float(self._guessed @ stakes)
+        stakes = np.where(tried > 0, unlike * _UNLIKE ** (tried - 1), math.hypot(unlike, values))
+        return float(self._guessed @ (_STAKES * stakes + _CHOSEN * evidence.contrast))
 
     def _supported(self) -> Flags:
         states, actions, rates = self._references()

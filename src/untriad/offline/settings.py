@@ -51,7 +51,7 @@ class Settings:
         short = log.n_rows < _FEWEST_ROWS or (
             self.discount == 1 and not self.algorithm.differential and log.n_episodes < FOLDS
         )
-        chosen = features_for_log(features, log, self.seed, learnable=not (fixed or short))
+        chosen = features_for_log(features, log, self.seed, learnable=not (fixed or short), discount=self.discount)
         if chosen is None and fixed:
             raise InputError(
                 "Learned features choose their own steps and shrinkage. Leave the solver, the shrinkage and the "

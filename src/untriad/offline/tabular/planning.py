@@ -40,6 +40,7 @@ class Planner:
         best = np.full(pairs.n_cells, -np.inf)
         np.maximum.at(best, pairs.cells, bonus)
         self.costs = best.take(pairs.cells) - bonus  # a bonus could be collected for ever in a loop
+        self._mean_costs = pairs.by_cell(self.shares * self.costs)
         numbers = np.arange(len(pairs.cells), dtype=np.int32)
         cells, shape = pairs.cells.astype(np.int32), (pairs.n_cells, len(numbers))
         # By coordinates, since the products of short rows of unequal lengths are several times slower.
@@ -94,17 +95,21 @@ class Planner:
     def backup(self, values: Floats) -> Floats:
         worth, pooled = self.worth(values)
         best = self.best(self.options(worth))
-        best[self._stuck] = pooled.take(self.pairs.cell_of.take(self._stuck))
+        cells = self.pairs.cell_of.take(self._stuck)
+        best[self._stuck] = pooled.take(cells) - self._mean_costs.take(cells)
         return self.going * best + self._handed
 
     def chain(self, values: Floats) -> Chain:
         """That of the policy which is greedy for `values`."""
         pairs, task = self.pairs, self.stats.task
         options = self.options(self.worth(values)[0])
-        tops = np.flatnonzero((options == self.best(options).take(pairs.option_states)) & (options > -np.inf))
+        best = self.best(options)
+        # Where only rounding tells the actions apart, the logger acts. That carries news much further than a guess.
+        decided = -self.best(-options) < best - _ROUNDING / 2 * np.abs(values).max()
+        tops = np.flatnonzero(options == np.where(decided, best, np.nan).take(pairs.option_states))
         chosen = tops[np.diff(pairs.option_states.take(tops), prepend=-1) > 0]
         states, taken = pairs.option_states.take(chosen), pairs.option_pairs.take(chosen)
-        lent, costs = np.ones(pairs.n_states), np.zeros(pairs.n_states)
+        lent, costs = np.ones(pairs.n_states), self._mean_costs.take(pairs.cell_of)
         lent[states], costs[states] = 1 - self.own.take(taken), self.costs.take(taken)
         shares = lent.take(pairs.option_states) * self.shares.take(pairs.option_pairs)
         shares[chosen] += self.own.take(taken)
@@ -117,7 +122,7 @@ class Planner:
     def _table(self, values: Floats) -> Floats:
         pairs, (worth, pooled) = self.pairs, self.worth(values)
         table, seen = np.zeros(self.stats.shape), pairs.tried > 0
-        table[:-1] = (pooled - pairs.by_cell(self.shares * self.costs))[:, None]
+        table[:-1] = (pooled - self._mean_costs)[:, None]
         table[pairs.cells, pairs.actions] = worth - self.costs
         usual = seen @ table[:-1] / seen.sum()  # a cell without rows acts as a state outside the table does
         table[:-1][~seen] = usual - usual.max() + self.level
