@@ -10,6 +10,7 @@ extras.npz with the arrays `clinicians`, `optimal` and `measurements`.
 
 import argparse
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -103,7 +104,8 @@ def safety(logs: int, first: int, features: str) -> None:
                 "80% best": 0.8 * best.policy + 0.2 / actions,
             }[logger]
             behavior = odds / odds.sum(axis=1, keepdims=True)
-            model = ut.learn(noisy(problem, behavior, rows, seed), discount=problem.discount, features=features)
+            chosen = partial(mixtures, rng.normal(size=(states, states))) if features == "mixed" else features
+            model = ut.learn(noisy(problem, behavior, rows, seed), discount=problem.discount, features=chosen)
             policy = np.eye(actions)[model.predict(np.arange(states)).astype(int)]
             logged = policy_values(problem, behavior).value
             gain, improvement = policy_values(problem, policy).value - logged, model.estimate.improvement
@@ -112,6 +114,11 @@ def safety(logs: int, first: int, features: str) -> None:
             found.append((share, share < -0.05, low > 0, low <= gain <= high))
         mean, (harms, claims, held) = np.mean(found, axis=0)[0], np.sum(found, axis=0)[1:].astype(int)
         print(f"| {logger} | {rows:,} | {mean:.2f} | {harms} of {logs} | {claims} | {held} |", flush=True)
+
+
+def mixtures(table: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """Dense features that can tell every state from the others."""
+    return table[np.nan_to_num(states[:, 0].astype(float)).astype(int)]
 
 
 def noisy(problem: ut.Problem, behavior: np.ndarray, rows: int, seed: int) -> ut.Log:
@@ -186,7 +193,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, nargs="?", default=Path())
     parser.add_argument("--logs", type=int)
     parser.add_argument("--first-seed", type=int, default=0, help="of the safety and sepsis logs")
-    parser.add_argument("--features", default="tabular", help="in the safety study")
+    parser.add_argument("--features", default="tabular", choices=["tabular", "mixed"], help="in the safety study")
     options = parser.parse_args()
     if options.study == "intervals":
         intervals(options.logs or 100)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -18,3 +20,22 @@ def test_rows_are_numbered_as_a_dict_would(width):
         assert new.tolist() == [expected.index(number) for number in range(before, len(known))]
     assert list(map(tuple, index.rows)) == list(known)
     assert list(map(tuple, distinct_rows(rows))) == sorted(known)
+
+
+@pytest.mark.parametrize("odd", [-0.0, np.nan, -np.nan, np.inf])
+def test_rows_get_the_same_numbers_before_the_compiler_is_loaded(odd, monkeypatch):
+    rows = np.random.default_rng(0).integers(4, size=(90, 2)).astype(float)
+    rows[[3, 40]] = [odd, 1], [abs(odd), 1]
+
+    def numbered(loaded):
+        """The compiler is loaded before that one of the three parts."""
+        index, found = RowIndex(2), []
+        for place, part in enumerate(np.split(rows, 3)):
+            monkeypatch.setattr("untriad._base.distinct.sys", SimpleNamespace(modules=["numba"] * (place >= loaded)))
+            try:
+                found += [index.find(part).tolist(), *(each.tolist() for each in index.add(part))]
+            except ValueError as error:
+                return str(error)
+        return found
+
+    assert numbered(0) == numbered(1) == numbered(2) == numbered(3)

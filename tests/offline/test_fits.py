@@ -29,7 +29,9 @@ def test_the_fixed_point_is_the_papers(features, states, average, ridge):
     problem = ut.random_problem(states, 3, seed=0, successors=3)
     log = ut.write_log(problem, steps=400)
     settings = checked(False, None if average else 0.9, average, "batch", None, ridge, 2.0, 0)
-    stats = Estimator(log, policy_for_log(problem.policy, log), features, settings, None).pilot
+    stats = Estimator(
+        log, policy_for_log(problem.policy, log), settings.features_for(features, log), settings, None
+    ).pilot
 
     def choice(states):
         return states.policy
@@ -72,7 +74,8 @@ def test_sums_that_are_updated_and_added_up_are_those_of_the_rows(features):
         terminated=rng.random(900) < 0.2,
         episode=np.arange(900),
     )
-    stats = Estimator(log, None, features, checked(True, 0.9, False, "batch", None, 0.0, 1.0, 0), None).pilot
+    settings = checked(True, 0.9, False, "batch", None, 0.0, 1.0, 0)
+    stats = Estimator(log, None, settings.features_for(features, log), settings, None).pilot
     (rows,) = log.chunks()
     x, following = (dense(stats.dataset.features.with_constant(each)) for each in (rows.states, rows.next_states))
     for _ in range(3):
@@ -90,4 +93,5 @@ def test_an_importance_that_was_not_found_leaves_only_the_rewards_range(monkeypa
 
     monkeypatch.setattr(krylov, "solve", failing)
     rewards = np.concatenate([chunk.rewards for chunk in log.chunks()])
-    assert ut.evaluate(log, "uniform", discount=0.5).interval == pytest.approx((2 * rewards.min(), 2 * rewards.max()))
+    estimate = ut.evaluate(log, "uniform", discount=0.5, features="linear")
+    assert estimate.interval == pytest.approx((2 * rewards.min(), 2 * rewards.max()))

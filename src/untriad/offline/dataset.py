@@ -55,7 +55,7 @@ class Batch:
     going: Flags
     first: Flags
     group: NDArray[np.int16]  # groups are nearly independent: sets of episodes, or blocks of a long one
-    propensities: Floats | None
+    propensities: Floats | None = None
 
     def only(self, kept: Flags) -> "Batch":
         rows = np.flatnonzero(kept)

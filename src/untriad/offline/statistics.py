@@ -38,6 +38,11 @@ class Counts:
         return Counts(self.states, self.visits + other.visits, self.rewards + other.rewards, successors)
 
     @cached_property
+    def pairs(self) -> Pairs:
+        """Of a table."""
+        return Pairs(self.states, self.visits, self.rewards, self.successors)
+
+    @cached_property
     def onward(self) -> Mixed:
         """For each state, the sum of x over the steps that lead to it."""
         states, steps, shape = self.states, self.successors, self.visits.shape
@@ -81,7 +86,7 @@ class Statistics:
         self.dataset, self.groups, self.task, self._members = dataset, groups, dataset.task, members
         self.shape = (dataset.features.size + 1, dataset.n_actions)
         most = _FEW_WEIGHTS if dataset.countable else min(MOST_MOMENTS, dataset.log.n_rows)
-        self._explicit = self.shape[0] * self.shape[1] <= most
+        self._explicit = not dataset.tabular and self.shape[0] * self.shape[1] <= most
         self._given: CrossMoments | None = None  # under the dataset's own policy
         self._kept: CrossMoments | None = None  # under the last of any other
         self._policies: Sequence[Floats | None] = ()  # for each of `_counts`, as `_kept` has them
@@ -141,21 +146,24 @@ class Statistics:
             yield total
 
     @cached_property
-    def pairs(self) -> Pairs:
-        """Of a table."""
+    def _table(self) -> Counts:
+        """Without a discount, a loop that the log was cut off in would be worth infinitely much or little."""
         (counts,) = self._counts
-        return Pairs(counts.states, self.mean[:-1], self.rewards[:-1], counts.successors)
+        if self.task.discount < 1 or self.task.average or not (escapes := counts.pairs.escapes()).any():
+            return counts
+        steps = counts.successors.copy()
+        steps.data *= 1 - escapes.take(counts.pairs.cell_of.take(steps.row // self.shape[1]))
+        return replace(counts, successors=steps)
+
+    @property
+    def pairs(self) -> Pairs:
+        return self._table.pairs
 
     def penalties(self, shrinkage: float, ridge: float) -> Penalties:
         found = Penalties.of(self.dataset.sizes, shrinkage, ridge * self.n_rows)
-        if not self.dataset.tabular:
-            return found
-        # The pull toward the constant adds up along a chain. The logger needs it only to end the loops that the log
-        # was cut off in, and those get one observation's worth: the next step might have led out.
-        shared = found.shared if shrinkage < STATES_ONLY else np.full_like(found.shared, ridge * self.n_rows + 1e-9)
-        if self.task.discount == 1 and not self.task.average:
-            shared = shared + self.pairs.trapped
-        return replace(found, shared=shared)
+        if self.dataset.tabular and shrinkage >= STATES_ONLY:  # the pull toward the constant would add up along a chain
+            return replace(found, shared=np.full_like(found.shared, ridge * self.n_rows + 1e-9))
+        return found
 
     def regression(self, shrinkage: float, ridge: float) -> Regression:
         return self.gram.regression(self.penalties(shrinkage, ridge))
@@ -201,7 +209,8 @@ class Statistics:
 
     def _products(self, choice: Choice) -> Bootstrap:
         def mixtures() -> Iterator[tuple[Counts, Mixed]]:
-            return ((counts, mixed(counts.states, choice(counts.states))) for counts in self.counts())
+            every = [self._table] if self.dataset.tabular else self.counts()
+            return ((counts, mixed(counts.states, choice(counts.states))) for counts in every)
 
         kept, discount = list(mixtures()) if self.dataset.held else None, self.task.discount
 

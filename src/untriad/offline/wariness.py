@@ -9,7 +9,7 @@ from untriad.offline.products import rows_of
 from untriad.offline.regression import DenseGram, Gram, Penalties, SparseGram
 from untriad.solvers.transitions import dense
 
-_ERRORS = 1.0  # standard errors
+_ERRORS = 2.0  # standard errors
 _STATES = 20_000  # in which they are worked out
 
 
@@ -24,7 +24,8 @@ def wary(fit: Fit, scale: float) -> Floats:
     following = np.einsum("sa,sa->s", there @ fit.weights, fit.bootstrap.choice(states)[batch.to[rows]])
     predicted = (here @ fit.weights)[np.arange(here.shape[0]), batch.actions[rows]]
     noise = np.std(batch.rewards[rows] + task.discount * batch.going[rows] * following - predicted)
-    errors = np.sqrt(np.column_stack([fit.regression.leverage(here, action) for action in range(stats.shape[1])]))
+    leverage = stats.regression(1.0, 0.0).leverage  # a heavy penalty would hide how little a rare action was seen
+    errors = np.sqrt(np.column_stack([leverage(here, action) for action in range(stats.shape[1])]))
     errors -= errors.min(axis=1, keepdims=True)  # which leaves the usual action's value as it is
     used = np.arange(stats.shape[0]) if stats.dataset.leading is None else stats.dataset.leading
     squares = here[:, used].T @ here[:, used]

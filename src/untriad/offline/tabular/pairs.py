@@ -4,13 +4,11 @@ A *cell* is a row of the table. It is one state, unless the log allows different
 set of allowed actions then makes a state of its own, and they share the cell's evidence.
 """
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order
+from scipy.sparse.csgraph import connected_components
 
-from untriad._base.arrays import Flags, Floats
+from untriad._base.arrays import Floats
 from untriad.offline.dataset import States
 
 
@@ -18,7 +16,8 @@ class Pairs:
     """The pairs are sorted by cell. An *option* is a state with one of its cell's pairs; they are sorted by state."""
 
     def __init__(self, states: States, visits: Floats, rewards: Floats, successors: sparse.coo_array) -> None:
-        """`visits` and total `rewards` are by cell and action, and `successors` by state and action."""
+        """`visits`, total `rewards` and `successors` are by state and action."""
+        visits, rewards = ((states.transposed @ each)[:-1] for each in (visits, rewards))
         self.states, (self.n_cells, actions) = states, visits.shape
         self.cell_of = (states.features @ np.append(np.arange(self.n_cells), 0.0)).astype(np.intp)  # each state
         self.n_states, tried = len(self.cell_of), np.flatnonzero(visits > 0)
@@ -54,13 +53,13 @@ class Pairs:
         entries = shares.take(kept), self.option_pairs.take(kept).astype(np.int32), bounds.astype(np.int32)
         return sparse.csr_array(entries, shape=(self.n_states, len(self.cells)))
 
-    @cached_property
-    def trapped(self) -> Flags:
-        """The cells from which no logged steps lead to an ending, or to a cell that the log has no rows for."""
-        steps, size = self.moves.tocoo(), self.n_cells
-        exits = np.flatnonzero((self.by_cell(self.moves.sum(axis=1) < 1 - 1e-12) > 0) | (self.tried == 0))
-        to = np.append(self.cell_of.take(steps.col), np.full(len(exits), size))
-        back = sparse.csr_array((np.ones(len(to)), (to, np.append(self.cells.take(steps.row), exits))), (size + 1,) * 2)
-        trapped = np.ones(size + 1, bool)
-        trapped[breadth_first_order(back, size, return_predecessors=False)] = False
-        return trapped[:-1]
+    def escapes(self) -> Floats:
+        """For each cell, the chance that a loop which the log never left or ended would have ended at its next step."""
+        steps = self.moves.tocoo()
+        here, there = self.cells.take(steps.row), self.cell_of.take(steps.col)
+        graph = sparse.csr_array((steps.data, (here, there)), (self.n_cells, self.n_cells))
+        count, classes = connected_components(graph, connection="strong")
+        rows = np.bincount(classes.take(self.cells), self.counts, count)
+        here, there = classes.take(here), classes.take(there)
+        staying = np.bincount(here, steps.data * self.counts.take(steps.row) * (here == there), count)
+        return (((rows > 0) & (staying > rows - 0.5)) / (rows + 1)).take(classes)

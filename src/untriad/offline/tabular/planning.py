@@ -23,7 +23,8 @@ _SPARSE_FILL, _SWEEPS_PER_FILL = 3, 50  # factors that fill in take as long as m
 _ACCURACY = 1e-9
 # One more backup may move a settled value by this share of the noise, but by no more than this share of itself.
 _OF_NOISE, _OF_VALUE = 0.01, 1e-4
-_ROUNDING = 1e-13  # of the largest value
+_ROUNDING = 1e-12  # of the largest value
+_FAR = 1e6  # tolerances
 
 
 class Planner:
@@ -54,8 +55,6 @@ class Planner:
         self.level = float(self.weights @ logged)
         self.logged = np.where(visits > 0, logged, self.level)
         handover = np.where(rows > 0, _HANDOVER / stats.n_rows * (task.discount == 1), 1.0)
-        if task.discount == 1 and not task.average:
-            handover = np.where(pairs.trapped, 1 / (rows + 1), handover)
         self.going = 1 - handover.take(pairs.cell_of)
         allowed = pairs.states.allowed
         self.barred = np.zeros(0, np.intp) if allowed is None else np.flatnonzero(~pairs.of_options(allowed))
@@ -99,13 +98,15 @@ class Planner:
         best[self._stuck] = pooled.take(cells) - self._mean_costs.take(cells)
         return self.going * best + self._handed
 
-    def chain(self, values: Floats) -> Chain:
-        """That of the policy which is greedy for `values`."""
+    def chain(self, values: Floats, exploring: bool) -> Chain:
+        """That of the policy which is greedy for `values`. In a tie the logger acts, which carries news far.
+
+        While `exploring`, actions that only rounding tells apart are tied too. That could keep the last digits moving.
+        """
         pairs, task = self.pairs, self.stats.task
         options = self.options(self.worth(values)[0])
         best = self.best(options)
-        # Where only rounding tells the actions apart, the logger acts. That carries news much further than a guess.
-        decided = -self.best(-options) < best - _ROUNDING / 2 * np.abs(values).max()
+        decided = -self.best(-options) < best - exploring * _ROUNDING * np.abs(values).max()
         tops = np.flatnonzero(options == np.where(decided, best, np.nan).take(pairs.option_states))
         chosen = tops[np.diff(pairs.option_states.take(tops), prepend=-1) > 0]
         states, taken = pairs.option_states.take(chosen), pairs.option_pairs.take(chosen)
@@ -126,6 +127,8 @@ class Planner:
         table[pairs.cells, pairs.actions] = worth - self.costs
         usual = seen @ table[:-1] / seen.sum()  # a cell without rows acts as a state outside the table does
         table[:-1][~seen] = usual - usual.max() + self.level
+        if self.stats.task.average:  # the values' shift is free, and every solver makes the mean prediction the rate
+            table[-1] = self.weights @ values - self.stats.level(table)
         return table
 
 
@@ -155,4 +158,4 @@ class _Greedy:
             values = planner.backup(values)
             if heavy > 0 and sweep % _SWEEPS == 0 and _Greedy(planner, values).gap <= 1:
                 return values
-        return planner.chain(values).step(np.inf, _ACCURACY).point
+        return planner.chain(values, self.gap > _FAR).step(np.inf, _ACCURACY).point

@@ -22,6 +22,9 @@ _PLAIN = tuple(np.geomspace(1e-4, 3.0, 10))
 _MOVING = (0.0, 0.01, 0.1, 0.5, 1.0, 2.0)
 _HABIT = 0.5  # the prior's scale for `habit`
 _CAUTION = 1.0  # standard errors that are added to it
+# A choice needs only the best actions right. It gains from more trust in those that are known to lead elsewhere, and from
+# less in rare ones, than would predict all of them best.
+_TRUST, _LEAST_HABIT = 3.0, 0.015
 _FEWEST = 8  # steps, with which the next states of an action say anything
 _CONCENTRATIONS = np.array([1 / 64, 1 / 8, 1 / 3, 2 / 3, 1.5, 4, 16, 1000])  # of a Dirichlet, for each step seen
 _ROUNDS = 30
@@ -46,7 +49,8 @@ class Evidence:
         self.deviations = varied * (backups - means.take(pairs.cells)) / np.where(varied, self.scales, 1)
         freedom = (pairs.counts - 1) @ varied
         within = max((rows - 1) @ (spreads > 0) - pairs.counts @ self.deviations**2, 0.0)
-        self.noise = (within + min(freedom, 1)) / (freedom + 1)  # the variance of one row about its pair's mean
+        # The variance of one row about its pair's mean. A few repeats that agree do not yet show that it is 0.
+        self.noise = (within + min(freedom, 1) / (freedom + 1)) / (freedom + 1)
         self.compared = np.flatnonzero(varied & (pairs.tried.take(pairs.cells) > 1))
         self.typical_scale = math.sqrt(squares.sum() / max(stats.n_rows - np.count_nonzero(rows), 1))
 
@@ -93,14 +97,14 @@ class Prior:
             totals = np.bincount(cells, weights)
             y, x = (each - (np.bincount(cells, weights * each) / totals).take(cells) for each in (deviations, rarity))
             precision, pull = (weights * x) @ x + _HABIT**-2, -(weights * x) @ y
-            loss = (weights * y) @ y - pull**2 / precision + np.log(totals).sum() - np.log(weights).sum()
+            loss = (weights * y) @ y - max(pull, 0.0) ** 2 / precision + np.log(totals).sum() - np.log(weights).sum()
             return loss + np.log(precision), max(pull / precision + _CAUTION / np.sqrt(precision), 0.0)
 
         plain, moving = _PLAIN[0], 0.0
         for _ in range(3):
             plain = min(_PLAIN, key=lambda each: scored(each, moving)[0])
             moving = min(_MOVING if moved.any() else (0.0,), key=lambda each: scored(plain, each)[0])
-        return cls(float(plain), moving, float(scored(plain, moving)[1]))
+        return cls(float(plain), _TRUST * moving, _LEAST_HABIT + float(scored(plain, moving)[1]))
 
     def shrinkage(self, evidence: Evidence) -> Floats:
         """Of each pair, in observations."""
@@ -132,7 +136,9 @@ def _moved(pairs: Pairs) -> Floats:
     for concentration in _CONCENTRATIONS[:, None] * steps:
         expected = concentration.take(rows) * chances
         repeats = np.bincount(rows, gammaln(counts + expected) - gammaln(1 + expected), len(kept))
-        logs.append(distinct * np.log(concentration) + repeats + gammaln(concentration) - gammaln(concentration + steps))
+        logs.append(
+            distinct * np.log(concentration) + repeats + gammaln(concentration) - gammaln(concentration + steps)
+        )
     likelihoods, octaves = np.exp(logs - np.max(logs, axis=0)).T + 1e-300, np.log2(steps).astype(int)
     for octave in np.unique(octaves):
         members = np.flatnonzero(octaves == octave)
