@@ -90,7 +90,7 @@ def _amounts(column: Column, encoded: Floats) -> Floats | None:
 
 
 def _long_chain(schema: Schema, states: Floats, following: Floats, margin: float) -> bool:
-    """Whether values build up over many small moves. One step then says little of them, and a table loses none of it."""
+    """Whether values build up over many small moves. One step then says little of them, and the table stays."""
     slow = []
     for column, here, there in zip(schema.columns, states.T, following.T, strict=True):
         if (amounts := _amounts(column, np.stack([here, there]))) is not None:
@@ -108,7 +108,7 @@ def _binned(amounts: Floats) -> Codes:
 
 
 def _held_out_errors(targets: Floats, effects: list[tuple[Codes, float]], blocks: Codes) -> Floats:
-    """Folds by rows: what is left of `targets` after each effect's shrunken means, which each fold takes from the others."""
+    """Folds by rows: what is left of `targets` after each effect's shrunken means over the other folds."""
     seen = blocks % _FOLDS != np.arange(_FOLDS)[:, None]
     errors = np.broadcast_to(targets, seen.shape).copy()
     for codes, shrinkage in effects:
@@ -119,5 +119,5 @@ def _held_out_errors(targets: Floats, effects: list[tuple[Codes, float]], blocks
 
 def _losses(targets: Floats, effects: list[tuple[Codes, float]], blocks: Codes) -> Floats:
     """The squared errors of each block, in the fold that holds it out."""
-    errors = _held_out_errors(targets, effects, blocks)
-    return np.bincount(blocks, errors[blocks % _FOLDS, np.arange(len(blocks))] ** 2)
+    errors = _held_out_errors(targets, effects, blocks)[blocks % _FOLDS, np.arange(len(blocks))]
+    return np.asarray(np.bincount(blocks, errors**2), float)

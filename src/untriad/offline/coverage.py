@@ -67,7 +67,7 @@ class Coverage:
         return decisions, np.where(self._stats.mean[-1] > 0, np.minimum(unsupported, decisions), decisions)
 
     def guess(self, fit: Fit, share: float) -> float:
-        """How far the value may be off, given the `share` of unsupported decisions: their number, times what is at stake.
+        """How far the value may be off, given the `share` of unsupported decisions: their number, times the stakes.
 
         It owes nothing to the value itself, which those very decisions draw toward the logger's.
         """

@@ -6,6 +6,7 @@ Countable states share one `States`, so that features and policy are worked out 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,8 +60,8 @@ class Batch:
 
     def only(self, kept: Flags) -> "Batch":
         rows = np.flatnonzero(kept)
-        columns = {name: each.take(rows) for name, each in vars(self).items() if isinstance(each, np.ndarray)}
-        return replace(self, **columns)
+        columns: list[Any] = [each.take(rows) if isinstance(each, np.ndarray) else each for each in vars(self).values()]
+        return Batch(*columns)
 
 
 @dataclass(frozen=True, eq=False)

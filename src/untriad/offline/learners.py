@@ -1,4 +1,4 @@
-"""How `learn` finds a policy on a table or on fixed features, so that it leaves the logger's habits only on evidence."""
+"""How `learn` finds a policy on a table or on fixed features, leaving the logger's habits only on evidence."""
 
 import math
 from collections.abc import Callable

@@ -40,7 +40,7 @@ class Pairs:
         self.option_pairs = np.arange(self.bounds[-1]) + (firsts - self.bounds[:-1]).take(self.option_states)
 
     def by_cell(self, amounts: Floats) -> Floats:
-        return np.bincount(self.cells, amounts, self.n_cells)
+        return np.asarray(np.bincount(self.cells, amounts, self.n_cells), float)
 
     def of_options(self, table: np.ndarray) -> np.ndarray:
         """Each option's entry in a table of states by actions."""

@@ -3,7 +3,7 @@
 In units of the spread of a state's backups, an action's worth is taken to be normal about the state's, less `habit` for
 each factor of e by which the logger takes it less often than its usual action. The variance is `plain`, plus `moving`
 times how far the action changes where the state leads: the next states show that far sooner than their mean value does.
-The log's likelihood sets all three, and `habit` is then raised by its own doubt, so thin evidence leaves the usual action.
+The log's likelihood sets all three, and `habit` is raised by its own doubt, so on thin evidence the usual action wins.
 """
 
 import math
@@ -22,8 +22,8 @@ _PLAIN = tuple(np.geomspace(1e-4, 3.0, 10))
 _MOVING = (0.0, 0.01, 0.1, 0.5, 1.0, 2.0)
 _HABIT = 0.5  # the prior's scale for `habit`
 _CAUTION = 1.0  # standard errors that are added to it
-# A choice needs only the best actions right. It gains from more trust in those that are known to lead elsewhere, and from
-# less in rare ones, than would predict all of them best.
+# A choice needs only the best actions right. It gains from more trust in those that are known to lead elsewhere, and
+# from less in rare ones, than would predict all of them best.
 _TRUST, _LEAST_HABIT = 3.0, 0.015
 _FEWEST = 8  # steps, with which the next states of an action say anything
 _CONCENTRATIONS = np.array([1 / 64, 1 / 8, 1 / 3, 2 / 3, 1.5, 4, 16, 1000])  # of a Dirichlet, for each step seen
@@ -67,7 +67,7 @@ class Evidence:
 
     @cached_property
     def contrast(self) -> float:
-        """How far the true worth of the rarer half of the pairs lies from their states', by the analysis of variance."""
+        """How far the rarer half of the pairs truly lie from their states' values, by the analysis of variance."""
         pairs, rows = self.pairs, np.maximum(self.pairs.by_cell(self.pairs.counts), 1)
         left = 1 - pairs.counts / rows.take(pairs.cells)
         if not left.any():

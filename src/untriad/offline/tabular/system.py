@@ -1,6 +1,6 @@
 """One policy's fixed point in a table, through the chain that it makes on the states.
 
-A shrunken action follows the logger's actions for some of the time, so the regression turns the policy into another one.
+A shrunken action follows the logger's actions for some of the time, so the regression turns the policy into another.
 Only the constant, and for average reward the rate, tie all states together.
 """
 
