@@ -45,24 +45,23 @@ class _TableLearner:
     def __init__(self, estimator: Estimator) -> None:
         stats, self._settings = estimator.pilot, estimator.settings
         logged = estimator.logged_fit.weights[:, 0]
-        self._logged, self._prior = logged.take(stats.pairs.cell_of) + logged[-1], None
-        evidence, shrinkage = None, self._settings.shrinkage
-        if shrinkage is None:
+        self._logged = logged.take(stats.pairs.cell_of) + logged[-1]
+        self._prior, self._noise = None, 0.0
+        if self._settings.shrinkage is None:
             evidence = Evidence(stats, self._logged)
-            self._prior = Prior.fit(evidence)
-            amounts = self._prior.shrinkage(evidence)
-            shrinkage = float(np.quantile(amounts, 0.5, weights=stats.pairs.counts, method="inverted_cdf"))
-        weights, self._values, status = self._planner(stats, evidence).solve(None, estimator.stage(0.25, 0.45))
+            self._prior, self._noise = Prior.fit(evidence), evidence.typical_scale * math.sqrt(evidence.noise)
+        planner = self._planner(stats)
+        weights, self._values, status = planner.solve(None, estimator.stage(0.25, 0.45))
+        typical = np.quantile(planner.shrinkage, 0.5, weights=stats.pairs.counts, method="inverted_cdf")
         reason = NO_RIDGE if self._settings.ridge is None else Fit.ridge_reason
-        self._final = Plan(stats, weights, status, shrinkage, 0.0, reason)
+        self._final = Plan(stats, weights, status, float(typical), 0.0, reason)
 
-    def _planner(self, stats: Statistics, evidence: Evidence | None = None) -> Planner:
-        if self._prior is None:
-            zeros = np.zeros(len(stats.pairs.counts))
+    def _planner(self, stats: Statistics) -> Planner:
+        prior, pairs = self._prior, stats.pairs
+        if prior is None:
+            zeros = np.zeros(len(pairs.counts))
             return Planner(stats, zeros + (self._settings.shrinkage or 0.0), zeros, self._logged, 0.0)
-        evidence = evidence or Evidence(stats, self._logged)
-        noise = evidence.typical_scale * math.sqrt(evidence.noise)
-        return Planner(stats, self._prior.shrinkage(evidence), self._prior.handicaps(evidence), self._logged, noise)
+        return Planner(stats, prior.shrinkage(pairs), prior.handicaps(pairs), self._logged, self._noise)
 
     def on(self, seen: Statistics, report: Callable[[float], None]) -> Floats:
         return self._planner(seen).solve(self._values, report)[0]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import spilu
 
@@ -19,6 +20,7 @@ from untriad.solvers.operators import Operator
 
 # A plain solve goes on while so many steps leave no more than this share of the residual.
 _BRISK, _PATIENT = (20, 0.03), (60, 0.5)
+_SMALL = 128  # states, up to which a dense solve is the quickest
 _WIDE = 1000  # the bandwidth past which factors may take far longer than a patient solve
 _FILL = 40  # the factors' entries for each of the chain's, past which the smallest are dropped
 _SHIFT = 1e-10  # which gives factors to a chain that never ends
@@ -79,6 +81,11 @@ class Chain(Operator):
         return bool(np.abs(places.take(steps.row) - places.take(steps.col)).max() > _WIDE)
 
     def _solve(self, apply: krylov.Map, right: Floats, accuracy: float, side: str) -> krylov.Solved:
+        if len(right) <= _SMALL:
+            matrix = np.eye(len(right)) - self._moves.toarray() - self._left @ self._right.T
+            exact = lapack.dgesv(matrix if side == "T" else matrix.T, right)[2]
+            if _length(right - apply(exact)) <= accuracy * _length(right):
+                return krylov.Solved(exact, True, np.zeros((1, 0)))
         point = None if self._mixing.slow else _plain(apply, right, accuracy, *_BRISK)
         self._mixing.slow = point is None
         if point is None and "_factors" not in vars(self) and self._wide:

@@ -31,7 +31,7 @@ class Planner:
     """`shrinkage` and `handicaps` are each pair's, `logged` the logger's values, and `noise` that of one backup."""
 
     def __init__(self, stats: Statistics, shrinkage: Floats, handicaps: Floats, logged: Floats, noise: float) -> None:
-        self.stats, self.pairs, self.rounds = stats, stats.pairs, 0
+        self.stats, self.pairs, self.shrinkage, self.rounds = stats, stats.pairs, shrinkage, 0
         self.noise = noise * math.sqrt(len(shrinkage) / stats.n_rows)  # of a typical pair's mean
         pairs, task = self.pairs, stats.task
         self.own = pairs.counts / (pairs.counts + shrinkage)

@@ -44,7 +44,7 @@ class Evidence:
             squares += np.bincount(cells, errors * errors, pairs.n_cells)
         spreads = np.sqrt(squares / np.maximum(rows - 1, 1))
         spreads[spreads <= 1e-11 * np.abs(means)] = 0  # rounding
-        self.scales = spreads.take(pairs.cells)
+        self.spreads, self.scales = spreads, spreads.take(pairs.cells)
         varied = self.scales > 0
         self.deviations = varied * (backups - means.take(pairs.cells)) / np.where(varied, self.scales, 1)
         freedom = (pairs.counts - 1) @ varied
@@ -53,17 +53,6 @@ class Evidence:
         self.noise = (within + min(freedom, 1) / (freedom + 1)) / (freedom + 1)
         self.compared = np.flatnonzero(varied & (pairs.tried.take(pairs.cells) > 1))
         self.typical_scale = math.sqrt(squares.sum() / max(stats.n_rows - np.count_nonzero(rows), 1))
-
-    @cached_property
-    def rarity(self) -> Floats:
-        """The logarithm of how much more often the state's usual action was taken."""
-        pairs, most = self.pairs, np.zeros(self.pairs.n_cells)
-        np.maximum.at(most, pairs.cells, pairs.counts)
-        return np.log(most.take(pairs.cells) / pairs.counts)
-
-    @cached_property
-    def moved(self) -> Floats:
-        return _moved(self.pairs)
 
     @cached_property
     def contrast(self) -> float:
@@ -77,18 +66,21 @@ class Evidence:
         return math.sqrt(max(excess, 0.0) / (pairs.counts @ (rare * left)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prior:
     plain: float
     moving: float
     habit: float
+    noise: float
+    spreads: Floats  # of the backups in each cell
 
     @classmethod
     def fit(cls, evidence: Evidence) -> "Prior":
         """By the likelihood of the contrasts within each state, which leaves out the states' own values."""
         kept = evidence.compared
         cells = np.unique(evidence.pairs.cells.take(kept), return_inverse=True)[1]
-        deviations, rarity, moved = (each.take(kept) for each in (evidence.deviations, evidence.rarity, evidence.moved))
+        columns = evidence.deviations, _rarity(evidence.pairs), _moved(evidence.pairs)
+        deviations, rarity, moved = (each.take(kept) for each in columns)
         noise = evidence.noise / evidence.pairs.counts.take(kept)
 
         @cache
@@ -104,15 +96,24 @@ class Prior:
         for _ in range(3):
             plain = min(_PLAIN, key=lambda each: scored(each, moving)[0])
             moving = min(_MOVING if moved.any() else (0.0,), key=lambda each: scored(plain, each)[0])
-        return cls(float(plain), _TRUST * moving, _LEAST_HABIT + float(scored(plain, moving)[1]))
+        habit = _LEAST_HABIT + float(scored(plain, moving)[1])
+        return cls(float(plain), _TRUST * moving, habit, evidence.noise, evidence.spreads)
 
-    def shrinkage(self, evidence: Evidence) -> Floats:
+    def shrinkage(self, pairs: Pairs) -> Floats:
         """Of each pair, in observations."""
-        return evidence.noise / (self.plain + self.moving * evidence.moved)
+        moved = _moved(pairs) if self.moving else np.zeros(len(pairs.counts))
+        return self.noise / (self.plain + self.moving * moved)
 
-    def handicaps(self, evidence: Evidence) -> Floats:
+    def handicaps(self, pairs: Pairs) -> Floats:
         """What each pair is expected to lose to its state's usual action, before its own rewards are seen."""
-        return self.habit * evidence.scales * evidence.rarity
+        return self.habit * self.spreads.take(pairs.cells) * _rarity(pairs)
+
+
+def _rarity(pairs: Pairs) -> Floats:
+    """The logarithm of how much more often the state's usual action was taken."""
+    most = np.zeros(pairs.n_cells)
+    np.maximum.at(most, pairs.cells, pairs.counts)
+    return np.log(most.take(pairs.cells) / pairs.counts)
 
 
 def _moved(pairs: Pairs) -> Floats:
