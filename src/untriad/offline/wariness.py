@@ -7,6 +7,7 @@ from untriad._base.arrays import Floats
 from untriad.offline.fits import Fit
 from untriad.offline.products import rows_of
 from untriad.offline.regression import DenseGram, Gram, Penalties, SparseGram
+from untriad.offline.shrinkage import SLIGHT
 from untriad.solvers.transitions import dense
 
 _ERRORS = 2.0  # standard errors
@@ -34,6 +35,6 @@ def wary(fit: Fit, scale: float) -> Floats:
         gram = SparseGram([sparse.csr_array(squares)])
     else:
         gram = DenseGram(dense(squares)[None], used)
-    regression = gram.regression(Penalties(stats.dataset.sizes, stats.dataset.sizes))
+    regression = gram.regression(Penalties.of(stats.dataset.sizes, SLIGHT, 0.0))
     costs = np.hstack([regression.weights(sums[:, None]) for sums in (here.T @ errors).T])
     return fit.weights - _ERRORS * scale * noise * costs
