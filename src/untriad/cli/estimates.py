@@ -23,9 +23,9 @@ class FitOptions:
     average_reward: Annotated[
         bool, typer.Option("--average-reward", help="Value the reward per step, instead of a discounted return.")
     ] = False
-    features: Annotated[str, typer.Option(metavar="KIND", help="auto, tabular, linear, tiles, fourier or rbf.")] = (
-        "auto"
-    )
+    features: Annotated[
+        str, typer.Option(metavar="KIND", help="auto, tabular, learned, linear, tiles, fourier or rbf.")
+    ] = "auto"
     solver: Annotated[
         str, typer.Option(metavar="NAME", help="auto, batch (exact) or stream (by steps, for the largest fits).")
     ] = "auto"

@@ -84,9 +84,7 @@ def _amounts(column: Column, encoded: Floats) -> Floats | None:
     """The column as numbers, with NaN for a gap. None if its labels are not whole numbers."""
     if column.labels is None:
         return encoded
-    if {type(label) for label in column.labels} - {type(None)} != {int}:
-        return None
-    return np.array(column.labels, float)[encoded.astype(np.intp)]
+    return column.amounts(encoded) if column.quantity else None
 
 
 def _long_chain(schema: Schema, states: Floats, following: Floats, margin: float) -> bool:

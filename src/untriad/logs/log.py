@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,9 +136,13 @@ class Log:
 
     def as_quantities(self) -> "Log":
         """The same log, with a state of whole numbers as amounts rather than ids, so that features can generalise."""
+        first = self.schema.columns[0] if self.schema.columns else None
+        return self._with_quantities if first and first.quantity and len(first.labels or ()) > 1 else self
+
+    @cached_property
+    def _with_quantities(self) -> "Log":
+        """Always the same object, so that what was learned from it can be kept."""
         first, *others = self.schema.columns
-        if not first.quantity or len(first.labels or ()) < 2:
-            return self
         return replace(self, schema=Schema((first.as_quantity(), *others)), _ids=first)
 
     def suited_to(self, features: Any) -> "Log":

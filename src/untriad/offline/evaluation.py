@@ -36,11 +36,11 @@ def evaluate(
     """
     settings = checked(False, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
     log = read_log(log).suited_to(features)
-    chosen = policy_for_log(policy, log)
     if (fixed := settings.features_for(features, log)) is None:
         from untriad.offline.learned.answers import evaluate_learned  # it loads the compiler
 
-        return evaluate_learned(log, chosen, settings, progress)
+        return evaluate_learned(log.as_quantities(), policy_for_log(policy, log.as_quantities()), settings, progress)
+    chosen = policy_for_log(policy, log)
     estimator = Estimator(log, chosen, fixed, settings, progress)
     found, fit = value_of(estimator.pilot, given, settings, estimator.logged)
     if estimator.solver == "stream":

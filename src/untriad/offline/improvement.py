@@ -53,7 +53,7 @@ def learn(
     if (fixed := settings.features_for(features, log)) is None:
         from untriad.offline.learned.answers import learn_learned  # it loads the compiler
 
-        learned, weights, estimate = learn_learned(log, settings, progress)
+        learned, weights, estimate = learn_learned(log.as_quantities(), settings, progress)
         return LearnedModel(learned, log.actions, weights, None, estimate.to_dict(), estimate=estimate)
     estimator = Estimator(log, None, fixed, settings, progress)
     splits = _splits(estimator.folds)

@@ -161,3 +161,15 @@ def test_tiny_and_odd_logs_give_an_answer_that_the_rewards_allow(seed):
         low, high = estimate.interval
         assert min(columns["reward"]) * steps - 1e-9 <= low <= estimate.value <= high
         assert high <= max(columns["reward"]) * steps + 1e-9
+
+
+def test_a_gap_is_information():
+    columns, rng = drift(), np.random.default_rng(1)
+    gaps = rng.random((400, 21)) < 0.2  # in a second column, where each is worth 1
+    second = np.where(gaps, np.nan, rng.normal(size=gaps.shape))
+    columns["state"] = np.column_stack([columns["state"], second[:, :-1].ravel()])
+    columns["next_state"] = np.column_stack([columns["next_state"], second[:, 1:].ravel()])
+    columns["reward"] += gaps[:, :-1].ravel()
+    model = ut.learn(columns, discount=DISCOUNT)
+    assert model.estimate.value == pytest.approx(worth(1) + 0.2 / (1 - DISCOUNT), abs=0.8)
+    assert model.values([0.5, np.nan]) - model.values([0.5, 0.0]) == pytest.approx(1, abs=0.4)
