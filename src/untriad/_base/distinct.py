@@ -86,9 +86,10 @@ class RowIndex:
     def _by_dict(self, known: dict[bytes, int], flat: Floats, free: int, found: Numbers) -> bool:
         """As `_look_up`."""
         width = self._rows.shape[1]
-        if len(flat) != len(found) * width or not np.isfinite(flat).all():
+        if len(flat) != len(found) * width or np.isinf(flat).any():
             return False
         rows = flat.reshape(-1, width) + 0.0
+        rows[np.isnan(rows)] = np.nan  # gaps are all alike, whatever their bits
         keys = rows.view(f"V{8 * width}").ravel().tolist()
         if free < 0:
             found[:] = [known.get(key, -1) for key in keys]

@@ -22,7 +22,7 @@ from untriad.features.tabular import Tabular
 from untriad.features.tiles import MAX_TILINGS, Tiles
 
 LEARNED = "learned"  # these need a log's actions and rewards, and not just states
-KINDS = ("auto", "tabular", LEARNED, "linear", "tiles", "fourier", "rbf")
+KINDS = ("auto", "tabular", "linear", "tiles", "fourier", "rbf")
 MAPS: dict[str, Any] = {each.kind: each for each in (Tabular, Linear, Tiles, Fourier, RBF, Custom)}
 MAX_TABULAR_STATES = 1_000_000
 
@@ -66,9 +66,9 @@ def fit_features(
             raise InputError("The features were fitted to states with other columns or labels.")
         return features
     if isinstance(features, str) and features not in KINDS:
-        raise unknown("features", features, KINDS)
-    if isinstance(features, str) and features == LEARNED:
-        raise InputError("Learned features come from a log: give features='learned' to evaluate or learn.")
+        if features == LEARNED:
+            raise InputError("Learned features come from a log: give features='learned' to evaluate or learn.")
+        raise unknown("features", features, (*KINDS, LEARNED))
     sample = checked_states(schema, sample)
     states = sample if states is None else checked_states(schema, states)
     if not len(sample) and not (features == "tiles" and "bounds" in options):
