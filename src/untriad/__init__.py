@@ -40,6 +40,8 @@ from untriad.algorithms.baselines import (
 # No submodule may be named like one of these: once imported, it would shadow the function.
 _LAZY = {
     "check_algorithm": "experiments.conformance",
+    "Comparison": "offline.comparison",
+    "compare": "offline.evaluation",
     "Estimate": "offline.result",
     "Learner": "online.learner",
     "Log": "logs",
@@ -73,7 +75,8 @@ if TYPE_CHECKING:
     from untriad.experiments.sweeps.sweeping import sweep as sweep
     from untriad.logs import Log as Log, read_log as read_log
     from untriad.model import Model as Model, load_model as load_model
-    from untriad.offline.evaluation import evaluate as evaluate
+    from untriad.offline.comparison import Comparison as Comparison
+    from untriad.offline.evaluation import compare as compare, evaluate as evaluate
     from untriad.offline.improvement import learn as learn
     from untriad.offline.result import Estimate as Estimate
     from untriad.online.learner import Learner as Learner

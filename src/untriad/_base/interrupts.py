@@ -31,3 +31,8 @@ def no_lost_interrupts() -> Iterator[None]:
         # The callback that was cut short can make Numba fail first. Waiting lets the interrupt replace that error.
         for timer in repeats:
             timer.join()
+
+
+def stage(progress: Progress | None, index: float, count: float, length: float = 1) -> Progress:
+    """The progress of one stage, which begins after `index` of `count` equal parts and takes `length` of them."""
+    return lambda done, total: progress(index + length * done / total, count) if progress else None

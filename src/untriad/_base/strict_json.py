@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
 
@@ -9,6 +10,8 @@ def strict(value: Any) -> Any:
     """`value` in plain dicts, lists and scalars, with None for each number that is not finite."""
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if is_dataclass(value):
+        value = vars(value)
     if isinstance(value, Mapping):
         return {key: strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

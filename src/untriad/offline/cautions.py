@@ -20,6 +20,9 @@ def with_cautions(estimate: Estimate, fitted: float, log: Log, task: Task, own: 
         noise = math.hypot(high - low, check.interval[1] - check.interval[0]) / 2
         if abs(check.value - estimate.value) > noise + 1e-9 * abs(estimate.value):
             interval = task.clipped(min(low, check.interval[0])), task.clipped(max(high, check.interval[1]))
+            if (gain := estimate.improvement) is not None:
+                ends = gain.interval[0] + interval[0] - low, gain.interval[1] + interval[1] - high
+                estimate = replace(estimate, improvement=replace(gain, interval=ends))
             estimate = replace(estimate, interval=interval)
             disagreement = [
                 f"Importance sampling gives {rounded(check.value, estimate)}, so the interval was widened to hold it. "

@@ -19,10 +19,10 @@ from untriad.offline.fits import Fit, Plan
 from untriad.offline.importance_sampling import importance_sampling
 from untriad.offline.influence import FOLDS
 from untriad.offline.result import Estimate, Measured, Valuation
+from untriad.offline.segments import Starts
 from untriad.offline.settings import Settings
-from untriad.offline.statistics import MOST_MOMENTS, Choice, Statistics
-from untriad.offline.task import survey
-from untriad.offline.valuing import assess, on_policy_fit
+from untriad.offline.statistics import MOST_MOMENTS, Choice, Statistics, given
+from untriad.offline.valuing import assess, on_policy_fit, value_of
 from untriad.policies.policy import Policy
 
 _HELD_BYTES = 200_000_000  # of features
@@ -41,7 +41,7 @@ class Estimator:
         self.report(0.0)
         self.features, distinct, tabular = features
         cells = self.features.size if tabular else 1
-        self.task = survey(log, settings.discount, settings.algorithm.differential, cells)
+        self.task = settings.task(log, cells)
 
         def dataset() -> Dataset:
             return Dataset(log, self.features, policy, self.task, tabular, settings.seed)
@@ -171,3 +171,18 @@ class Estimator:
             yield f"The settings and the interval come from a fit to the {len(dataset.leading) - 1} most used features."
         if self.solver == "batch" and self.settings.stepwise:
             yield "The batch solver takes no steps, so step sizes, target rates and radii had no effect."
+
+
+class FixedEvaluator:
+    """Values on a table, or on features that the user named."""
+
+    def __init__(self, log: Log, features: LogFeatures, settings: Settings, progress: Progress) -> None:
+        self._log, self._features, self._settings = log, features, settings
+
+    def estimate(self, policy: Policy, starts: Starts | None, progress: Progress) -> Estimate:
+        estimator = Estimator(self._log, policy, self._features, self._settings, progress)
+        found, fit = value_of(estimator.pilot, given, self._settings, estimator.logged)
+        if estimator.solver == "stream":
+            fit, value = estimator.streamed(fit)
+            found = found.moved(value)
+        return estimator.estimate(found, fit, policy.name, [given])

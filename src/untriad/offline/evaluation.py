@@ -1,17 +1,32 @@
-"""`evaluate`."""
+"""`evaluate` and `compare`."""
 
-from typing import Any
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
 
-from untriad._base.interrupts import Progress
+from untriad._base.errors import InputError, whole
+from untriad._base.interrupts import Progress, stage
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
-from untriad.logs import read_log
-from untriad.offline.estimator import Estimator
-from untriad.offline.result import Estimate
-from untriad.offline.settings import checked
-from untriad.offline.statistics import given
-from untriad.offline.valuing import value_of
+from untriad.logs import Log, read_log
+from untriad.offline.comparison import LOGGED, Comparison
+from untriad.offline.differences import difference
+from untriad.offline.estimator import FixedEvaluator
+from untriad.offline.result import Estimate, Segment
+from untriad.offline.segments import Starts, column_of, divisions
+from untriad.offline.settings import Settings, checked
 from untriad.policies.logged import policy_for_log
+from untriad.policies.policy import Policy
+
+MAX_POLICIES = 100
+
+
+class Evaluator(Protocol):
+    """What does not depend on the policy, worked out once."""
+
+    def estimate(self, policy: Policy, starts: Starts | None, progress: Progress) -> Estimate:
+        """The value from the log's start states, or from those of one segment."""
 
 
 def evaluate(
@@ -20,6 +35,8 @@ def evaluate(
     *,
     discount: float | None = None,
     average_reward: bool = False,
+    horizon: int | None = None,
+    by: str | None = None,
     features: Any = AUTO,
     solver: str = AUTO,
     algorithm: Algorithm | str | None = None,
@@ -30,20 +47,98 @@ def evaluate(
 ) -> Estimate:
     """What `policy` would earn, with a 95% interval and how much of it the log covers.
 
-    `log` is anything that `read_log` takes. `policy` is "uniform", "logged", a model, a table or a function of states.
-    Give a `discount` from 0 to 1, or `average_reward=True`. `features` is a kind, a function or a transformer.
-    `algorithm` is a `QEvaluation` or a `DifferentialQEvaluation`. `shrinkage` is in observations.
+    `log` is anything that `read_log` takes. `policy` is "uniform", "logged", an action's label, a model, a table or a
+    function of states. Give a `discount` from 0 to 1, or `average_reward=True`. With a `horizon`, only that many steps
+    count. `by` names a state column: each of its segments then gets a value and a lift over the logged policy.
+    `features` is a kind, a function or a transformer. `algorithm` is a `QEvaluation` or a `DifferentialQEvaluation`.
+    `shrinkage` is in observations.
     """
-    settings = checked(False, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
-    log = read_log(log).suited_to(features)
-    if (fixed := settings.features_for(features, log)) is None:
-        from untriad.offline.learned.answers import evaluate_learned  # it loads the compiler
+    settings = checked(False, discount, average_reward, solver, algorithm, ridge, shrinkage, seed, horizon)
+    return _estimates(log, [policy], by, features, settings, progress)[0]
 
-        return evaluate_learned(log.as_quantities(), policy_for_log(policy, log.as_quantities()), settings, progress)
-    chosen = policy_for_log(policy, log)
-    estimator = Estimator(log, chosen, fixed, settings, progress)
-    found, fit = value_of(estimator.pilot, given, settings, estimator.logged)
-    if estimator.solver == "stream":
-        fit, value = estimator.streamed(fit)
-        found = found.moved(value)
-    return estimator.estimate(found, fit, chosen.name, [given])
+
+def compare(
+    log: Any,
+    policies: Mapping[str, Any] | Sequence[Any],
+    *,
+    discount: float | None = None,
+    average_reward: bool = False,
+    horizon: int | None = None,
+    by: str | None = None,
+    features: Any = AUTO,
+    solver: str = AUTO,
+    algorithm: Algorithm | str | None = None,
+    ridge: float | Auto = AUTO,
+    shrinkage: float | Auto = AUTO,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Comparison:
+    """The values of several policies and of the logged one, with paired intervals for their differences.
+
+    `policies` gives each by a name. In a list, words and files name themselves. The options are those of `evaluate`.
+    """
+    settings = checked(False, discount, average_reward, solver, algorithm, ridge, shrinkage, seed, horizon)
+    named = _named(policies)
+    estimates = _estimates(log, list(named.values()), by, features, settings, progress)
+    return Comparison({name: replace(each, policy=name) for name, each in zip(named, estimates, strict=True)})
+
+
+def _named(policies: Any) -> dict[str, Any]:
+    if isinstance(policies, list | tuple):
+        words = str | os.PathLike | int | float
+        pairs = [(str(each) if isinstance(each, words) else f"policy {i}", each) for i, each in enumerate(policies, 1)]
+    elif isinstance(policies, Mapping):
+        pairs = [(str(name), each) for name, each in policies.items()]
+    else:
+        raise InputError(f"policies must be a dict from names to policies, or a list, not {type(policies).__name__}.")
+    whole("The number of policies", len(pairs), high=MAX_POLICIES)
+    named = {name: each for name, each in pairs if not (name.lower() == LOGGED and _is_logged(each))}
+    if LOGGED in named:
+        raise InputError(f"The name {LOGGED!r} stands for the policy that made the log. Give yours another.")
+    return named | {LOGGED: LOGGED}
+
+
+def _is_logged(policy: Any) -> bool:
+    return isinstance(policy, str) and policy.lower() == LOGGED
+
+
+def _estimates(
+    source: Any, given: list[Any], by: str | None, features: Any, settings: Settings, progress: Progress | None
+) -> list[Estimate]:
+    if by is not None and settings.algorithm.differential:
+        raise InputError("--by divides the start states, which a long-run rate forgets. Give a discount or a horizon.")
+    log: Log = read_log(source).suited_to(features)
+    place = None if by is None else column_of(log, by)
+    fixed = settings.features_for(features, log)
+    log = log.as_quantities() if fixed is None else log
+    policies = [policy_for_log(each, log) for each in given]
+    segments = [] if place is None else divisions(log, place)
+    logged = policy_for_log(LOGGED, log)
+    jobs: list[tuple[Policy, Starts | None]] = [(policy, None) for policy in policies]
+    jobs += [
+        (policy, each.starts)
+        for each in segments
+        for policy in (logged, *policies)
+        if policy is logged or policy.name != LOGGED
+    ]
+    evaluator: Evaluator
+    if fixed is None:
+        from untriad.offline.learned.answers import LearnedEvaluator  # it loads the compiler
+
+        evaluator = LearnedEvaluator(log, settings, stage(progress, 0, len(jobs) + 1))
+    else:
+        evaluator = FixedEvaluator(log, fixed, settings, stage(progress, 0, len(jobs) + 1))
+    found = {job: evaluator.estimate(*job, stage(progress, done, len(jobs) + 1)) for done, job in enumerate(jobs, 1)}
+
+    def divided(policy: Policy) -> Estimate:
+        parts = []
+        for label, share, starts in segments:
+            own, base = found[logged if policy.name == LOGGED else policy, starts], found[logged, starts]
+            parts.append(
+                Segment(label, share, own.value, own.interval, base.value, difference(own, base), own.uncovered)
+            )
+        return replace(
+            found[policy, None], by=None if place is None else log.schema.names[place], segments=tuple(parts)
+        )
+
+    return [divided(policy) for policy in policies]

@@ -24,7 +24,7 @@ def importance_sampling(
     rows = np.flatnonzero(first)  # the present row of each episode that goes on
     episodes, follows = np.arange(len(rows)), np.append(~first[1:], False)
     weights, moves, counted = np.ones(len(rows)), np.zeros(len(rows)), np.ones(len(rows), bool)
-    value, fading, unseen = 0.0, 1.0, 1.0
+    value, fading, unseen, step = 0.0, 1.0, 1.0, 0
     while len(rows) and unseen > _UNSEEN / 100:
         weights[episodes] *= ratios[rows]
         total = weights @ counted
@@ -35,7 +35,8 @@ def importance_sampling(
         earned[episodes] = rewards[rows]
         mean = float(shares @ earned)
         value, moves = value + fading * mean, moves + fading * shares * (earned - mean)
-        fading *= task.discount
+        step += 1
+        fading *= task.discount * (step != task.horizon)
         unseen = fading * float(shares[episodes] @ ~terminated[rows])
         counted[episodes] = terminated[rows] | follows[rows]
         rows, episodes = rows[follows[rows]] + 1, episodes[follows[rows]]

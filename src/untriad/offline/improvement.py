@@ -36,6 +36,7 @@ def learn(
     *,
     discount: float | None = None,
     average_reward: bool = False,
+    horizon: int | None = None,
     features: Any = AUTO,
     solver: str = AUTO,
     algorithm: Algorithm | str | None = None,
@@ -48,7 +49,7 @@ def learn(
 
     The options are those of `evaluate`. `algorithm` is a `QLearning` or a `DifferentialQLearning`.
     """
-    settings = checked(True, discount, average_reward, solver, algorithm, ridge, shrinkage, seed)
+    settings = checked(True, discount, average_reward, solver, algorithm, ridge, shrinkage, seed, horizon)
     log = read_log(log).suited_to(features)
     if (fixed := settings.features_for(features, log)) is None:
         from untriad.offline.learned.answers import learn_learned  # it loads the compiler

@@ -25,7 +25,7 @@ class Groups:
     """Sets of episodes, or blocks of a long one, numbered at random."""
 
     def __init__(self, log: Log, task: Task, seed: int) -> None:
-        self.by_episode = log.n_episodes >= _FEWEST_EPISODES or (task.discount == 1 and not task.average)
+        self.by_episode = log.n_episodes >= _FEWEST_EPISODES or task.episodic
         self.count = min(log.n_episodes, _GROUPS) if self.by_episode else min(log.n_rows, _BLOCKS)
         self._numbers, self._rows = np.random.default_rng(seed).permutation(self.count).astype(np.int16), log.n_rows
 

@@ -29,11 +29,14 @@ class Valuation:
     errors: Floats  # of the value, under resampling
     decisions: Floats  # A: the policy's shares of the actions
     unsupported: Floats  # A: the parts of those that the log does not support
+    moves: Floats  # of the value, by each group of rows and its start states
+    beyond_log: float  # the share of its decisions that come later in an episode than any logged one
     variance: float = math.nan  # of the value, as far as the rows' own errors show it
 
     @classmethod
     def unknown(cls, actions: int) -> "Valuation":
-        return cls(math.nan, math.nan, math.nan, np.zeros(0), *np.full((2, actions), math.nan))
+        none, shares = np.zeros(0), np.full(actions, math.nan)
+        return cls(math.nan, math.nan, math.nan, none, shares, shares, none, math.nan)
 
     @classmethod
     def mean(cls, folds: list["Valuation"]) -> "Valuation":
@@ -56,6 +59,19 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class Segment:
+    """The episodes that start with one label of a column, or in one range of it."""
+
+    label: Any  # None for a gap
+    share: float  # of the episodes
+    value: float
+    interval: tuple[float, float]
+    logged_value: float
+    lift: Measured  # over the logged policy
+    uncovered: float
+
+
+@dataclass(frozen=True)
 class ActionShare:
     """How often one action is taken, as shares of all decisions."""
 
@@ -69,7 +85,8 @@ class ActionShare:
 class Estimate:
     """A policy's value: its return from the log's start states, or its reward rate.
 
-    The interval covers sampling error and what was chosen for the user, but not poor features that the user named.
+    The interval covers sampling error, uncovered decisions and the bias of the ridge, the shrinkage and learned
+    features. It does not cover poor features that the user named.
     Numbers that could not be estimated, as after a run that diverged, are NaN.
     """
 
@@ -86,6 +103,8 @@ class Estimate:
     policy: str  # its name
     held_out: bool  # the policy was learned, and valued on data that it was not learned from
     discount: float | None  # None for average reward
+    horizon: int | None  # the steps that count, if not all do
+    beyond_log: float  # the share of the policy's decisions that come after the step at which the longest episode stops
     algorithm: str
     features: str  # their kind
     n_features: int  # of a state
@@ -94,8 +113,11 @@ class Estimate:
     log_summary: tuple[str, ...]  # how the log was understood
     actions: tuple[ActionShare, ...]
     replicates: Floats = field(repr=False)  # the value under resampling of the log; may be empty
+    moves: Floats = field(repr=False)  # of the value, by each group of episodes; they pair it with another
     improvement: Measured | None = None  # of a learned policy over the logged one
     importance_sampling: Measured | None = None  # the value by that method, where it is informative
+    by: str | None = None  # the column of the `segments`
+    segments: tuple[Segment, ...] = ()
 
     @classmethod
     def of(cls, found: Valuation, log: "Log", task: "Task", logged_shares: Floats, **how: Any) -> "Estimate":
@@ -108,6 +130,9 @@ class Estimate:
             interval=(task.clipped(found.low), task.clipped(found.high)),
             uncovered=float(np.minimum(found.unsupported.sum(), 1.0)),
             discount=None if task.average else task.discount,
+            horizon=task.horizon,
+            beyond_log=found.beyond_log,
+            moves=found.moves,
             n_rows=log.n_rows,
             n_episodes=log.n_episodes,
             log_summary=log.summary,
@@ -118,10 +143,8 @@ class Estimate:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the replicates, as strict JSON holds it: None for a number that is not finite."""
-        shown = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
-        shown |= {name: vars(each) for name, each in shown.items() if isinstance(each, Measured)}
-        return strict(shown | {"actions": [vars(each) for each in self.actions]})
+        """Everything but the replicates and moves, as strict JSON holds it: None for a number that is not finite."""
+        return strict({each.name: getattr(self, each.name) for each in fields(self) if each.repr})
 
     def __str__(self) -> str:
         return "\n".join(line.text for line in lines(self))

@@ -18,8 +18,10 @@ from untriad.algorithms.schedules import AUTO, Auto
 from untriad.features.choosing import LogFeatures, features_for_log
 from untriad.logs import Log
 from untriad.offline.influence import FOLDS
+from untriad.offline.task import Task, survey
 
 SOLVERS = ("auto", "batch", "stream")
+MAX_HORIZON = 100_000
 _FEWEST_ROWS = 60  # to learn features from
 _ALGORITHMS: dict[tuple[bool, bool], type[Algorithm]] = {  # by control, then average reward
     (False, False): QEvaluation,
@@ -37,6 +39,7 @@ class Settings:
     ridge: float | None  # None if it is to be chosen
     shrinkage: float | None
     seed: int
+    horizon: int | None = None
 
     @property
     def stepwise(self) -> bool:
@@ -48,9 +51,8 @@ class Settings:
     def features_for(self, features: Any, log: Log) -> LogFeatures | None:
         """None where they are to be learned."""
         fixed = self.solver == "stream" or self.stepwise or self.shrinkage is not None
-        short = log.n_rows < _FEWEST_ROWS or (
-            self.discount == 1 and not self.algorithm.differential and log.n_episodes < FOLDS
-        )
+        episodic = self.discount == 1 and not self.algorithm.differential and self.horizon is None
+        short = log.n_rows < _FEWEST_ROWS or (episodic and log.n_episodes < FOLDS)
         chosen = features_for_log(features, log, self.seed, learnable=not (fixed or short), discount=self.discount)
         if chosen is None and fixed:
             raise InputError(
@@ -60,6 +62,9 @@ class Settings:
         if chosen is None and short:
             raise InputError(f"Learning features takes at least {_FEWEST_ROWS} rows, in {FOLDS} episodes if they end.")
         return chosen
+
+    def task(self, log: Log, states: int = 1) -> Task:
+        return survey(log, self.discount, self.algorithm.differential, states, self.horizon)
 
     @property
     def evaluator(self) -> Algorithm:
@@ -76,7 +81,12 @@ def checked(
     ridge: float | Auto,
     shrinkage: float | Auto,
     seed: int,
+    horizon: int | None = None,
 ) -> Settings:
+    if horizon is not None:
+        if average_reward:
+            raise InputError("Give either a horizon (--horizon) or average reward (--average-reward), not both.")
+        horizon, discount = whole("horizon", horizon, high=MAX_HORIZON), 1.0 if discount is None else discount
     if bool(average_reward) == (discount is not None):
         raise InputError("Give either a discount (--discount, from 0 to 1) or average reward (--average-reward).")
     if solver not in SOLVERS:
@@ -102,4 +112,5 @@ def checked(
         ridge=None if algorithm.ridge == AUTO else float(algorithm.ridge),
         shrinkage=None if shrinkage == AUTO else number("shrinkage", shrinkage, high=1e12),
         seed=whole("seed", seed, low=0),
+        horizon=horizon,
     )

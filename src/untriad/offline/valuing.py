@@ -112,5 +112,5 @@ def assess(fit: Fit, seed: int, *, covered: bool = False) -> tuple[Valuation, fl
     if not fit.importance.settled:  # the rows' influence is then unknown
         low, high = -np.inf, np.inf
     shares = np.zeros((2, stats.shape[1])) if covered else coverage.shares()
-    found = Valuation(value, value + low, value + high, errors, shares[0], shares[1], variance)
+    found = Valuation(value, value + low, value + high, errors, shares[0], shares[1], totals.moves, 0.0, variance)
     return found, coverage.guess(fit, found.unsupported.sum()) if found.unsupported.any() else 0.0

@@ -16,14 +16,17 @@ from untriad.policies.policy import Domain, Policy, Weights, as_chances
 
 
 def read_policy(policy: Any, domain: Domain, role: str = "policy") -> Policy:
-    """From "uniform", a model, a table, the file of either, or a function. Messages call it by its `role`."""
+    """From "uniform", an action, a model, a table, the file of either, or a function. Messages call it its `role`."""
     if isinstance(policy, str) and policy.lower() == "uniform":
         return Policy("uniform", domain, lambda states, mask: np.ones((len(states), len(domain.actions))))
+    if isinstance(policy, str | int | float | np.generic) and (place := domain.index[policy]) >= 0:
+        always = np.eye(1, len(domain.actions), place)
+        return Policy(f"always {domain.actions[place]}", domain, lambda states, mask: always.repeat(len(states), 0))
     if isinstance(policy, str | os.PathLike):
         name, path = os.fspath(policy), Path(os.path.expanduser(policy))
         if not os.path.exists(path):
             words = "'uniform'" if domain.observe else "'uniform' or 'logged'"
-            raise InputError(f"The {role} {name!r} is not {words}, and there is no such file.")
+            raise InputError(f"The {role} {name!r} is not {words} or an action, and there is no such file.")
         if is_model(path):
             return Policy(name, domain, _model_weights(load_model(path), domain, name))
         return Policy(name, domain, table_weights(policy, domain, name))

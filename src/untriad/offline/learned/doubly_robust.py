@@ -21,6 +21,7 @@ from untriad.offline.influence import FOLDS
 from untriad.offline.learned.forecasting import fit_network
 from untriad.offline.learned.sample import Rows
 from untriad.offline.learned.simulator import Acting, Ensemble, Paths, roll_out
+from untriad.offline.segments import Starts
 from untriad.offline.task import Task
 from untriad.policies.exploration import draw_each
 from untriad.solvers.ridge import MARGIN
@@ -39,6 +40,7 @@ class Target:
     on_paths: Acting
     on_rows: Callable[[Rows], Floats] | None  # None for the logged policy
     exact: bool
+    segment: Starts | None = None  # the start states, if not all
 
 
 class Corrections(NamedTuple):
@@ -54,29 +56,39 @@ class FoldValue:
     def __init__(
         self, ensemble: Ensemble, fold: int, target: Target, task: Task, ridge: float | None, seed: int
     ) -> None:
-        self._ensemble, self._target, self._task = ensemble, target, task
+        self._ensemble, self._target, self._task, self._fold = ensemble, target, task, fold
         self._simulator, sample = ensemble.members[fold], ensemble.sample
         self._rng = rng = np.random.default_rng([seed, fold])
         self.share = float(np.mean(sample.rows.fold == fold))
-        self.starts = sample.encoder(sample.starts(np.arange(FOLDS) == fold))
-        self._effort = sample.effort / (3 if target.on_rows is None else 1)  # the logger's own rows need little help
-        paths = roll_out(self._simulator, sample, task, target.on_paths, self.starts.states, self._effort, rng)
-        visited = sample.encoder(paths.states)
+        starts, groups = sample.starts(np.arange(FOLDS) == fold, target.segment)
+        self.starts, self._on_policy = sample.encoder(starts), target.on_rows is None and target.segment is None
+        self._on_policy &= task.horizon is None
+        # The logger's own rows need little help, and a segment has fewer states to learn.
+        self._effort = sample.effort / (3 if target.on_rows is None else 1 if target.segment is None else 2)
+        paths = roll_out(self._simulator, sample, task, target.on_paths, starts, self._effort, rng)
+        self._visited = visited = sample.encoder(paths.states)
+        self._onward, self.length, self.beyond_log = task.discount * (1 - paths.cut), paths.length, paths.late
         self._fit_values(paths, visited)
-        self._fit_visits(paths, visited, fold)
-        self._restart = float(self.values(self.starts).mean()) if task.average else 0.0
-        misses = paths.earnings if task.average else paths.earnings - self.values(sample.encoder(paths.starts))
-        self.value = float(misses.mean() + (0.0 if task.average else self.values(self.starts).mean()))
-        self.noise = float(misses.var() / len(misses))  # the variance that the paths' own chance adds
+        self._fit_visits(paths, visited)
+        self._average_starts(paths, groups)
         # A weight past the root of the rows would add more noise than it removes bias (Ionides 2008).
         self._cap = math.sqrt(sample.n_rows)
         self.decisions, self.unsupported = self._coverage(visited)
-        self.horizon = paths.horizon
         others = (sample.rows.fold != fold) & (rng.random(len(sample.rows)) * len(sample.rows) < _MOST_SOLVED)
         self._solve_last_layer(sample.rows.only(others), ridge)
 
     def values(self, states: Inputs) -> Floats:
         return self._level + self.deviation * self._network.outputs(states.dense)[:, 0].astype(float)
+
+    def _average_starts(self, paths: Paths, groups: Indices) -> None:
+        """The model's value, and how the luck of the starts and of their paths moves it, by group."""
+        task, count, values = self._task, self._ensemble.sample.groups.count, self.values(self.starts)
+        self._restart, values = (float(values.mean()), 0 * values) if task.average else (0.0, values)
+        misses = paths.earnings - values[paths.origins]  # V as a control variate, since paths may be fewer than starts
+        self.value = float(values.mean() + misses.mean())
+        self.moves = np.bincount(groups, (values - values.mean()) / len(values), count)
+        spread = (np.arange(len(misses)) * FOLDS + self._fold) % count  # the paths' luck is their own
+        self.moves += np.bincount(spread, (misses - misses.mean()) / len(misses), count)
 
     def _fit_values(self, paths: Paths, visited: Inputs) -> None:
         self._level, self.deviation = float(paths.returns.mean()), float(paths.returns.std())
@@ -85,18 +97,17 @@ class FoldValue:
         steps = 500 * self._effort
         self._network = fit_network(start, examples, paths.path % 5 == 0, Loss.SQUARED, steps, self._rng)
 
-    def _fit_visits(self, paths: Paths, visited: Inputs, fold: int) -> None:
+    def _fit_visits(self, paths: Paths, visited: Inputs) -> None:
         """A classifier of the paths' states against logged ones, whose odds are how much more the policy is there."""
         rows, rng = self._ensemble.sample.rows, self._rng
         self._visits = Network.new(visited.dense.shape[1], 1, rng)
-        if self._task.margin < 1 and self._target.on_rows is not None:
+        if not self._on_policy and (self._task.margin < 1 or self._task.ending < 1 or self._target.segment):
             logged = rng.choice(len(rows), len(visited))
             inputs = np.vstack([visited.dense, rows.here.dense[logged]])
             examples = Examples.of(inputs, None, np.arange(len(inputs)) < len(visited))
             # Held-out paths must not share a start with the others, or the starts would be learned by heart.
-            start = np.unique(paths.starts, axis=0, return_inverse=True)[1].ravel()
-            units = start[paths.path] if start.max() >= 10 * FOLDS else paths.path
-            held_out = np.append(units % FOLDS == 0, rows.fold[logged] == fold)
+            units = paths.origins[paths.path] if len(self.starts) >= 10 * FOLDS else paths.path
+            held_out = np.append(units % FOLDS == 0, rows.fold[logged] == self._fold)
             self._visits = fit_network(self._visits, examples, held_out, Loss.LOGISTIC, 300, rng)
 
     def _odds(self, states: Inputs) -> Floats:
@@ -117,9 +128,10 @@ class FoldValue:
         """The weights under which these rows look like the policy's own, and its probabilities in them."""
         taken = np.arange(len(rows)), rows.steps.actions
         if self._target.on_rows is None:
-            return np.ones(len(rows)), _one_hot(rows, self._ensemble.sample.n_actions)
-        policy = self._target.on_rows(rows)
-        ratios = policy[taken] / self._ensemble.propensities(rows)
+            ratios, policy = np.ones(len(rows)), _one_hot(rows, self._ensemble.sample.n_actions)
+        else:
+            policy = self._target.on_rows(rows)
+            ratios = policy[taken] / self._ensemble.propensities(rows)
         return np.minimum(ratios * (self._odds(rows.here) + _ELSEWHERE) / (1 + _ELSEWHERE), self._cap), policy
 
     def _solve_last_layer(self, seen: Rows, ridge: float | None) -> None:
@@ -142,10 +154,14 @@ class FoldValue:
         weighted = shares[:, None] * here
         matrix = basis.T @ (weighted.T @ (here - task.discount * there)) @ basis
         readout = start.mean(axis=0) @ basis
+        if task.horizon is not None:  # there is no fixed point, and the paths say where the policy is
+            matrix, readout = np.eye(len(matrix)), self._network.hidden(self._visited.dense).mean(axis=0) @ basis
+            readout *= self.length
         if task.average:  # the constant's weight is the reward rate
             matrix[:, 0], readout = np.eye(len(matrix))[0], np.eye(len(matrix))[0]
-        matrix[0, 0] = max(matrix[0, 0], 0.1 / self.horizon)  # the heavy rows may happen to hold no ending
-        table_margin = min(1 / self.horizon, 1.0) if not task.average else 0.01
+        matrix[0, 0] = max(matrix[0, 0], 0.1 / self.length)  # the heavy rows may happen to hold no ending
+        table_margin = min(1 / self.length, 1.0) if not task.average else 0.01
+        table_margin = 1.0 if task.horizon else table_margin
         # With the unpenalised constant solved for, this is what must contract.
         reduced = matrix[1:, 1:] - np.outer(matrix[1:, 0], matrix[0, 1:]) / matrix[0, 0]
         least = float(np.linalg.eigvalsh((reduced + reduced.T) / 2).min(initial=1.0))
@@ -162,11 +178,11 @@ class FoldValue:
         """For those of a fold's rows that the policy would take."""
         emphasis, policy = self._emphasis(rows)
         rows, policy, emphasis = rows.only(emphasis > 0), policy[emphasis > 0], emphasis[emphasis > 0]
-        steps, task = rows.steps, self._task
-        onward = task.discount * np.where(steps.terminated, self._restart, self.values(rows.there))
+        steps = rows.steps
+        onward = self._onward * np.where(steps.terminated, self._restart, self.values(rows.there))
         reward, modelled, variance = self._modelled_backups(rows, policy)
         importance = emphasis * np.clip(self._network.hidden(rows.here.dense) @ self._dual, *self._range)
-        importance = np.minimum(importance, self._cap * self.horizon)
+        importance = np.minimum(importance, self._cap * self.length)
         noise = (
             np.sqrt(variance + np.mean((steps.rewards - reward) ** 2) + 0.01 * variance.mean())
             if len(rows)
@@ -176,13 +192,13 @@ class FoldValue:
 
     def _modelled_backups(self, rows: Rows, policy: Floats) -> tuple[Floats, Floats, Floats]:
         """The model's reward and discounted next value, and the variance that it expects of the latter."""
-        simulator, everyone, discount = self._simulator, np.arange(len(rows)), self._task.discount
+        simulator, everyone, discount = self._simulator, np.arange(len(rows)), self._onward
         actions = np.tile(rows.steps.actions, (_DRAWS, 1))
         if not self._target.exact:
             imitation = self._target.on_paths(rows.here)
             actions = np.array([_coupled(each, policy, imitation, self._rng) for each in actions])
         rewards = simulator.reward(rows.here)[everyone, actions].mean(axis=0)
-        if self._task.margin == 1:
+        if discount == 0 or self._task.ending == 1:
             return rewards, np.zeros(len(rows)), np.zeros(len(rows))
         going = np.clip(simulator.continuation(rows.here)[everyone, actions], 0, 1)
         after = (rows.encoder(simulator.dynamics.draw(rows.here, each, self._rng)) for each in actions)

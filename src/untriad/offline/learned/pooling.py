@@ -1,10 +1,9 @@
 """The folds' doubly robust values as one, with an interval for sampling error and for our own approximation."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
 
 from untriad._base.arrays import Floats
 from untriad._base.interrupts import Progress
@@ -12,7 +11,7 @@ from untriad.logs import Log
 from untriad.offline.influence import FOLDS, Influence
 from untriad.offline.learned.doubly_robust import FoldValue, Target
 from untriad.offline.learned.simulator import Ensemble
-from untriad.offline.result import Measured, Valuation
+from untriad.offline.result import Valuation
 from untriad.offline.task import Task
 
 _UNCORRECTED = 1 / 3  # of the correction: the importance is approximate too, so some of the model's error remains
@@ -20,50 +19,24 @@ _UNCORRECTED = 1 / 3  # of the correction: the importance is approximate too, so
 
 @dataclass(frozen=True, eq=False)
 class PooledValue:
-    modelled: float
-    moves: Floats  # of the value, by each group of rows; their sum is the correction
-    starts: Floats  # the values of the start states
-    noise: float  # the variance that the model's paths add
-    low: float  # the interval's ends about the value, for sampling error alone
-    high: float
-    errors: Floats  # under resampling
-    decisions: Floats
-    unsupported: Floats
+    sampled: Valuation  # with an interval for sampling error alone
+    correction: float
+    noise: float  # the correction's variance
     stakes: float  # how far returns may be from the model's, where nothing is known
     ridge: float
     margin: float
 
     @property
-    def value(self) -> float:
-        return self.modelled + float(self.moves.sum())
-
-    @property
     def shrunk(self) -> float:
         """With the correction scaled by the share of its square that is not noise, which has the least error."""
-        correction = float(self.moves.sum())
-        return self.modelled + (correction and correction / (1 + _variance(self.moves / correction)))
+        square = self.correction**2
+        return self.sampled.value - (square and self.correction * self.noise / (square + self.noise))
 
     def valuation(self, logged: "PooledValue") -> Valuation:
-        low, high = (self._widened(each, logged) for each in (self.low, self.high))
-        return Valuation(self.value, self.value - low, self.value + high, self.errors, self.decisions, self.unsupported)
-
-    def over(self, logged: "PooledValue", logged_value: float, task: Task) -> Measured:
-        """The gain over the logged policy. Both rest on the same rows and starts, so much of their noise cancels."""
-        paired = (
-            _variance(self.moves - logged.moves) + _start_variance(self.starts - logged.starts, task) + logged.noise
-        )
-        saved = stdtrit(len(self.moves) - 1, 0.975) ** 2 * (
-            _variance(self.moves) + _start_variance(self.starts, task) - paired
-        )
-        # `logged_value` may be the log's own mean return, which differs from the fitted one by its own noise.
-        saved -= (logged.value - logged_value) ** 2
-        low, high = (self._widened(math.sqrt(max(each**2 - saved, 0.0)), logged) for each in (self.low, self.high))
-        ends = (task.clipped(each) - logged_value for each in (self.value, self.value - low, self.value + high))
-        return Measured(next(ends), (next(ends), next(ends)))
-
-    def _widened(self, sampling: float, logged: "PooledValue") -> float:
-        stakes = max(self.stakes, logged.stakes)
-        return math.hypot(sampling, _UNCORRECTED * self.moves.sum(), self.unsupported.sum() * stakes)
+        found = self.sampled
+        doubts = _UNCORRECTED * self.correction, found.unsupported.sum() * max(self.stakes, logged.stakes)
+        low, high = (math.hypot(end - found.value, *doubts) for end in (found.low, found.high))
+        return replace(found, low=found.value - low, high=found.value + high)
 
 
 def pooled_value(
@@ -88,32 +61,17 @@ def pooled_value(
     def mean(name: str) -> Floats:
         return shares @ [getattr(each, name) for each in folds]
 
-    starts = [each.values(each.starts) for each in folds]
-    values = np.concatenate(starts) if sample.groups.by_episode else np.mean(starts, axis=0)
-    noise = float(shares**2 @ [each.noise for each in folds])
-    influence.starts = noise + _start_variance(values, task)
+    luck, correction = mean("moves"), float(influence.moves.sum())
+    influence.starts = float(luck @ luck)
     low, high, _, errors = influence.interval(1.0, seed)
-    stakes = max(task.spread * mean("horizon"), 0.0 if task.average else mean("deviation"))
+    value, coverage = float(mean("value")) + correction, (mean("decisions"), mean("unsupported"))
     return PooledValue(
-        modelled=float(mean("value")),
-        moves=influence.moves,
-        starts=values,
-        noise=noise,
-        low=-low,
-        high=high,
-        errors=errors,
-        decisions=mean("decisions"),
-        unsupported=mean("unsupported"),
-        stakes=float(stakes),
-        ridge=max(each.ridge for each in folds),
-        margin=min(each.margin for each in folds),
+        Valuation(
+            value, value + low, value + high, errors, *coverage, influence.moves + luck, float(mean("beyond_log"))
+        ),
+        correction,
+        float(len(influence.moves) * influence.moves.var(ddof=1)),
+        float(max(task.spread * mean("length"), 0.0 if task.average else mean("deviation"))),
+        max(each.ridge for each in folds),
+        min(each.margin for each in folds),
     )
-
-
-def _variance(moves: Floats) -> float:
-    return float(len(moves) * moves.var(ddof=1))
-
-
-def _start_variance(values: Floats, task: Task) -> float:
-    """Of a mean over the start states, from which of them were drawn."""
-    return 0.0 if task.average or len(values) < 2 else float(values.var(ddof=1) / len(values))

@@ -66,7 +66,7 @@ class _Learner:
         self._rng, sample = np.random.default_rng([seed, fold]), ensemble.sample
         self._adam = Adam(Network.new(len(sample.encoder.owners), sample.n_actions, self._rng), Loss.SQUARED)
         rows = ensemble.space.rows.only(ensemble.space.rows.fold != fold)
-        self._states, self._starts = rows.steps.states, sample.encoder(sample.starts(np.arange(FOLDS) != fold)[:256])
+        self._states, self._starts = rows.steps.states, sample.encoder(sample.starts(np.arange(FOLDS) != fold)[0][:256])
         self._logged = self._steps(rows.here, rows.steps.actions, rows.there, rows.steps.next_mask)
         self._walkers = self._states[:0]
         self._level = 0.0 if task.average or task.margin == 1 else float(sample.rows.steps.rewards.mean()) / task.margin
@@ -88,7 +88,7 @@ class _Learner:
         return self._simulator.reward(states) + self._onward(states) * self._next_values(states.dense)
 
     def _onward(self, states: Inputs) -> Floats:
-        return self._task.discount * np.clip(self._simulator.continuation(states), 0, 1)
+        return self._task.onward * np.clip(self._simulator.continuation(states), 0, 1)
 
     def _next_values(self, inputs: Singles) -> Floats:
         return self._level + self._scale * self._adam.network.outputs(inputs).astype(float)
@@ -115,7 +115,7 @@ class _Learner:
             targets = values[np.arange(len(best)), best]
             if task.average:  # values are relative to the starts, to which an ending leads
                 targets -= self.q_values(self._starts).max(axis=1).mean()
-            else:
+            elif task.horizon is None:
                 targets = np.clip(targets, *task.bounds)
             left = 1 - done / (_PHASES * self._backups)
             if left > 0.3:

@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from untriad._base.arrays import Flags
+from untriad._base.arrays import Flags, Floats, Indices
 from untriad.features.inputs import Encoder, Inputs
 from untriad.logs import Chunk, Log
 from untriad.offline.influence import FOLDS, Groups
+from untriad.offline.segments import Starts
 from untriad.offline.task import Task
 
 _MOST_ROWS, _MOST_CELLS = 2**19, 2**23
@@ -49,7 +50,7 @@ class Sample:
     """`rows` are a random `share` of the log's groups."""
 
     def __init__(self, log: Log, task: Task, seed: int) -> None:
-        self.task, self.n_actions, self.n_rows = task, len(log.actions), log.n_rows
+        self.n_actions, self.n_rows = len(log.actions), log.n_rows
         self.groups = Groups(log, task, seed)
         self.encoder = Encoder.fit(log.schema, log.sample(_FOR_SCALES, seed))
         most = min(_MOST_ROWS, _MOST_CELLS // (len(self.encoder.owners) + self.n_actions))
@@ -73,7 +74,13 @@ class Sample:
             yield Rows(chunk, self.groups.of(chunk, done), self.encoder)
             done += len(chunk.rewards)
 
-    def starts(self, folds: Flags) -> np.ndarray:
-        """The start states of the episodes in those folds. Folds that are blocks of a few episodes share them all."""
-        steps = self.rows.steps
-        return steps.states[steps.first & folds[self.rows.fold]] if self.groups.by_episode else self._few_starts
+    def starts(self, folds: Flags, segment: Starts | None = None) -> tuple[Floats, Indices]:
+        """The start states of the episodes in those folds, and their groups. A few starts serve all folds alike."""
+        rows = np.flatnonzero(self.rows.steps.first)
+        states, groups = self.rows.steps.states[rows], self.rows.group[rows]
+        if not self.groups.by_episode:
+            states, groups = self._few_starts, np.arange(len(self._few_starts), dtype=np.int16)
+        inside = np.ones(len(states), bool) if segment is None else segment(states)
+        own = inside & folds[groups % FOLDS]
+        shared = not self.groups.by_episode or np.bincount(groups[inside] % FOLDS, minlength=FOLDS).min() == 0
+        return states[inside if shared else own], groups[inside if shared else own]

@@ -4,6 +4,7 @@ A policy goes to states that the log seldom has. Values there cannot be read off
 dynamics are often simple enough to carry over. So the paths say where to learn features, and what the log misses.
 """
 
+import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from untriad._base.threads import in_parallel
 from untriad.features.inputs import Inputs
 from untriad.features.learned import Forecast, chances
 from untriad.logs import Log
-from untriad.offline.influence import FOLDS
+from untriad.offline.influence import FOLDS, Groups
 from untriad.offline.learned.dynamics import Dynamics, StateSpace
 from untriad.offline.learned.forecasting import fit_choices, fit_forecasts
 from untriad.offline.learned.sample import Rows, Sample
@@ -74,7 +75,7 @@ _ensembles: "weakref.WeakKeyDictionary[Log, tuple[object, Ensemble]]" = weakref.
 
 def ensemble_of(log: Log, task: Task, seed: int, progress: Progress) -> Ensemble:
     """A log keeps its last, so that further policies cost far less than the first."""
-    key = seed, task.discount == 1 and not task.average  # these settle the folds
+    key = seed, Groups(log, task, seed).by_episode  # these settle the folds
     if log not in _ensembles or _ensembles[log][0] != key:
         _ensembles[log] = key, Ensemble(log, task, seed, progress)
     return _ensembles[log][1]
@@ -84,13 +85,14 @@ def ensemble_of(log: Log, task: Task, seed: int, progress: Progress) -> Ensemble
 class Paths:
     """`states` are drawn from all steps by their discounted weight, so they show where the policy decides."""
 
-    starts: Floats
+    origins: Indices  # of each path, among the start states
     earnings: Floats  # of each path: its return, or its reward per step
     states: Floats
-    actions: Indices
     returns: Floats  # from each of `states` on; under average reward, beyond the rate
     path: Indices  # of each of `states`
-    horizon: float  # the discounted number of steps in a path
+    length: float  # the discounted number of steps in a path
+    cut: float  # the share of the steps that would go on but for the horizon
+    late: float  # the share that come after the longest logged episode has stopped
 
 
 def roll_out(
@@ -103,9 +105,11 @@ def roll_out(
     rng: np.random.Generator,
 ) -> Paths:
     """Paths carry the chance of going on as a weight, and get expected rewards, which leaves little noise."""
-    horizon = _UNENDING / 4 if task.average else min(1 / task.margin, _LONGEST / 4)
+    horizon = _UNENDING / 4 if task.average else 1 / max(task.margin, 4 / _LONGEST)
     count = max(round(effort * _STEPS / horizon), _FEWEST_PATHS)
-    starts = states = starts[np.resize(rng.permutation(len(starts)), count)]
+    origins = np.resize(rng.permutation(len(starts)), count)
+    starts = states = starts[origins]
+    longest = _UNENDING if task.average else min(task.horizon or _LONGEST, _LONGEST)
     path, weights, keeping = np.arange(count), np.ones(count), min(effort * _STEPS / (count * horizon), 1.0)
     steps: list[tuple[Indices, Floats, Floats, Floats]] = []
     kept, rows = [], 0
@@ -118,9 +122,9 @@ def roll_out(
         steps.append((path, weights, np.einsum("sa,sa->s", policy, simulator.reward(inputs)), onward))
         share = (len(steps) > _UNENDING / 4) / 3 if task.average else 1.0  # a rate is of the long run
         some = np.flatnonzero(rng.random(len(states)) < share * keeping * weights)
-        kept.append((states[some], actions[some], path[some]))
+        kept.append((states[some], path[some]))
         weights, rows = weights * onward, rows + len(states)
-        if len(steps) == (_UNENDING if task.average else _LONGEST) or rows > _MOST_ROWS * effort * _STEPS:
+        if len(steps) == longest or rows > _MOST_ROWS * effort * _STEPS:
             break
         if weights.sum() < _FADED * count:
             break
@@ -130,25 +134,32 @@ def roll_out(
             states[ended] = starts[rng.integers(count, size=len(ended))]
         elif (alive := weights > _FADED**2).mean() < 0.9:
             states, path, weights = states[alive], path[alive], weights[alive]
-    earnings, returns, length = (_rates if task.average else _returns)(steps, [each[2] for each in kept], task)
-    states, actions, path = map(np.concatenate, zip(*kept, strict=True))
-    return Paths(starts, earnings, states, actions, returns, path, length)
+    earnings, returns, rest = (_rates if task.average else _returns)(steps, [each[1] for each in kept], task)
+    states, path = map(np.concatenate, zip(*kept, strict=True))
+    if task.average:
+        return Paths(origins, earnings, states, returns, path, 1.0, 0.0, 0.0)
+    masses = np.array([step[1].sum() for step in steps]) / count
+    length, going_on = float(masses.sum() + rest), sum(step[1] @ step[3] for step in steps)
+    cut = float(weights.sum() / going_on) if len(steps) == task.horizon and going_on else 0.0
+    late = (masses[task.longest :].sum() + rest * (len(steps) > task.longest)) / length
+    return Paths(origins, earnings, states, returns, path, length, cut, float(late))
 
 
 Steps = list[tuple[Indices, Floats, Floats, Floats]]  # the paths, and their weights, rewards and discounts
 
 
 def _returns(steps: Steps, kept: list[Indices], task: Task) -> tuple[Floats, Floats, float]:
-    """Paths that were stopped go on as in the last quarter of their steps."""
+    """Paths that were stopped early go on as in the last quarter of their steps. Last comes the weight of that rest."""
     count, late = len(steps[0][0]), steps[-1 - len(steps) // 4 :]
     earned, faded, mass = np.sum([(w @ rewards, w @ (1 - onward), w.sum()) for _, w, rewards, onward in late], axis=0)
-    tail, following, returns = task.clipped(earned / max(faded, 1e-12 * mass)), np.zeros(count), []
-    following[steps[-1][0]] = tail
+    fading, left = min(max(faded / mass, 1e-12), 1 - 1e-12), (task.horizon or math.inf) - len(steps)
+    remaining = -math.expm1(left * math.log1p(-fading)) / fading
+    following, returns = np.zeros(count), []
+    following[steps[-1][0]] = earned / mass * remaining if task.horizon else task.clipped(earned / mass * remaining)
     for (path, _, rewards, onward), some in zip(reversed(steps), reversed(kept), strict=True):
         following[path] = rewards + onward * following[path]
         returns.append(following[some])
-    rest = steps[-1][1] @ steps[-1][3] * mass / max(faded, mass / _LONGEST**2)
-    return following, np.concatenate(returns[::-1]), float(sum(step[1].sum() for step in steps) + rest) / count
+    return following, np.concatenate(returns[::-1]), float(steps[-1][1] @ steps[-1][3]) * min(remaining, 1e6) / count
 
 
 def _rates(steps: Steps, kept: list[Indices], task: Task) -> tuple[Floats, Floats, float]:
@@ -158,4 +169,4 @@ def _rates(steps: Steps, kept: list[Indices], task: Task) -> tuple[Floats, Float
     for surplus, some in zip(rewards[::-1] - rates.mean(), reversed(kept), strict=True):
         following = surplus + _FORGETTING * following
         returns.append(following[some])
-    return rates, np.concatenate(returns[::-1]), 1.0
+    return rates, np.concatenate(returns[::-1]), 0.0
