@@ -51,6 +51,7 @@ _LAZY = {
     "analyze": "analysis.analyzing",
     "as_environment": "environments",
     "evaluate": "offline.evaluation",
+    "example_log": "experiments.subscribers",
     "learn": "offline.improvement",
     "load_model": "model",
     "load_problem": "problems",
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from untriad.experiments.simulation.expected import expected_path as expected_path, target_flow as target_flow
     from untriad.experiments.simulation.recording import write_log as write_log
     from untriad.experiments.simulation.runner import simulate as simulate
+    from untriad.experiments.subscribers import example_log as example_log
     from untriad.experiments.sweeps.sweeping import sweep as sweep
     from untriad.logs import Log as Log, read_log as read_log
     from untriad.model import Model as Model, load_model as load_model

@@ -41,6 +41,28 @@ def test_poor_coverage_comes_first_and_labels_stay_text(cli, tmp_path):
     assert "[b]$x^$" in (tmp_path / "value.svg").read_text()
 
 
+def test_several_policies_are_compared(cli, tmp_path):
+    shutil.copy("plan.csv", "a=b.csv")
+    line = "evaluate log.csv --policy any=uniform --policy go --policy a=b.csv --policy-column plan --discount 0.5"
+    result = cli(f"{line} --json --report page.html --plot values.svg").json()
+    assert list(result["estimates"]) == ["plan", "any", "go", "a=b.csv", "logged"]
+    differences = {(each["first"], each["second"]): each["value"] for each in result["differences"]}
+    assert (differences["go", "logged"], differences["go", "a=b.csv"]) == pytest.approx((0.5, 0), abs=0.01)
+    assert (result["report"], result["cautions"][0][:7]) == ("page.html", '"any": ')
+    assert result["verdict"] in (tmp_path / "page.html").read_text("utf-8")
+    assert "a=b.csv" in (tmp_path / "values.svg").read_text()
+    policies = {"plan": None, "any": "uniform", "go": "go", "a=b.csv": "a=b.csv"}
+    assert cli(line).out.strip() == str(
+        ut.compare(ut.read_log("log.csv", policy_column="plan"), policies, discount=0.5)
+    )
+
+
+def test_one_policy_gets_a_paired_verdict_and_keeps_its_keys(cli, tmp_path):
+    result = cli("evaluate log.csv --policy mine=go --discount 0.5 --json --report page.html").json()
+    assert result == ut.evaluate("log.csv", "go", discount=0.5).to_dict() | {"policy": "mine", "report": "page.html"}
+    assert "more than the logged policy" in (tmp_path / "page.html").read_text("utf-8")
+
+
 def test_a_learned_model_can_be_evaluated(cli):
     assert cli("learn log.csv --discount 1 --out policy.npz --json").json()["value"] == pytest.approx(2, abs=0.02)
     assert ut.load_model("policy.npz").predict("a") == "go"
@@ -60,7 +82,15 @@ def test_a_diverged_run_exits_1_and_saves_nothing(cli, tmp_path, command):
     ("line", "cause"),
     [
         ("evaluate log.csv --discount 1", "--policy"),
-        ("evaluate log.csv --policy uniform --policy-column plan --discount 1", "either"),
+        ("evaluate log.csv --policy-column plan --policy-column action --discount 1", "once"),
+        ("evaluate log.csv --policy a=go --policy a=uniform --discount 1", "called 'a'"),
+        ("evaluate log.csv --policy logged=go --discount 1", "'logged' stands for"),
+        ("evaluate log.csv --policy go --policy gone --discount 1", "'gone'"),
+        ("evaluate log.csv --policy go --discount 1 --by colour", "'colour'"),
+        ("evaluate absent.csv --policy go --average-reward --horizon 3", "--horizon"),
+        ("evaluate absent.csv --policy go --discount 1 --report log.csv", "end in .html"),
+        ("evaluate absent.csv --policy go --discount 1 --report log.csv/page.html", "Cannot write"),
+        ("learn absent.csv --discount 1 --out page.html --report page.html", "also the report"),
         ("learn log.csv --out old.npz", "--discount"),
         ("learn log.csv --out old.npz --discount 1 --reward plan", "'plan'"),
         ("learn log.csv --out old.npz --discount 1 --plot value.bmp", "value.bmp"),

@@ -16,7 +16,7 @@ from untriad._base.errors import InputError
 from untriad._base.interrupts import no_lost_interrupts
 from untriad.cli import evaluate, finite, learn, predict, train
 from untriad.cli.options import flatten
-from untriad.cli.output import plain
+from untriad.reports.wording import plain
 
 _COMMANDS = (
     finite.simulate,

@@ -1,18 +1,19 @@
 """What `evaluate` and `learn` share: their options, and how an estimate is shown."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from untriad._base.status import Status
+from untriad._base.errors import InputError
 from untriad.algorithms.named import default_algorithm
 from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option, plot_option
-from untriad.cli.output import print_json, print_line
+from untriad.cli.output import print_json, print_line, print_prose
 
 if TYPE_CHECKING:
-    from untriad.offline.result import Estimate
+    from untriad.reports.terminal import Line
 
 _STYLES = {"failure": "bold red", "caution": "bold yellow", "answer": "bold", "heading": "bold", "plain": ""}
 
@@ -23,6 +24,9 @@ class FitOptions:
     average_reward: Annotated[
         bool, typer.Option("--average-reward", help="Value the reward per step, instead of a discounted return.")
     ] = False
+    horizon: Annotated[int | None, count_option("Count only the first N steps; the discount is then 1 by default.")] = (
+        None
+    )
     features: Annotated[
         str, typer.Option(metavar="KIND", help="auto, tabular, learned, linear, tiles, fourier or rbf.")
     ] = "auto"
@@ -39,29 +43,39 @@ class FitOptions:
         from untriad.offline.settings import checked
 
         algorithm = options.algorithm(default_algorithm(self.average_reward, control))
-        checked(control, self.discount, self.average_reward, self.solver, algorithm, "auto", self.shrinkage, self.seed)
-        return vars(self) | {"algorithm": algorithm}
+        keywords: dict[str, Any] = vars(self) | {"algorithm": algorithm}
+        checked(control, ridge="auto", **{name: each for name, each in keywords.items() if name != "features"})
+        return keywords
 
 
 @dataclass(frozen=True)
 class ReportOptions:
-    plot: Annotated[Path | None, plot_option("the value and the coverage")] = None
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Save the findings as one self-contained page.")
+    ] = None
+    plot: Annotated[Path | None, plot_option("a figure of the values")] = None
     as_json: Json = False
 
-    def draw(self, estimate: "Estimate") -> None:
-        if self.plot is not None:
-            estimate.plot(self.plot)
+    def check(self, log: str, out: Path | None = None) -> None:
+        """Refuse now what would otherwise fail, or lose a file, after a long fit."""
+        if self.report is not None:
+            from untriad.reports.page import check_destination
 
-    def finish(self, estimate: "Estimate", *closing: str, **more: Any) -> None:
-        """Print the report with its `closing` lines, or the JSON with `more` keys. Exit 1 if the run diverged."""
-        from untriad.offline.result import lines
+            check_destination(self.report)
+        roles = {Path(log).expanduser().resolve(): "log"}
+        for role, path in (("plot", self.plot), ("report", self.report), ("model", out)):
+            if path is not None and (taken := roles.setdefault(path.expanduser().resolve(), role)) != role:
+                raise InputError(f"{path} is also the {taken}. Give the {role} a file of its own.")
 
+    def finish(self, lines: Iterable["Line"], result: Mapping[str, Any], *closing: str, diverged: bool) -> None:
+        """Print the `lines` and the `closing` ones, or the `result` as JSON. Exit 1 if a run diverged."""
         if self.as_json:
-            print_json(estimate.to_dict() | more)
+            print_json({**result, "report": self.report and str(self.report)})
         else:
-            for line in lines(estimate):
-                print_line(line.text, _STYLES[line.kind])
-            for text in closing:
+            for line in lines:
+                print_prose(line.text, _STYLES[line.kind], line.indent)
+            closing += () if self.report is None else (f"Wrote {self.report}",)
+            for text in ("", *closing) if closing else ():
                 print_line(text)
-        if estimate.status == Status.DIVERGED:
+        if diverged:
             raise typer.Exit(1)

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 import untriad
-from untriad._base.errors import InputError
 from untriad._base.status import Status
 from untriad.cli.estimates import FitOptions, ReportOptions
 from untriad.cli.log_options import LogOptions, LogPath
@@ -32,18 +31,20 @@ def learn(
       untriad learn visits.csv --discount 0.99 --out policy.npz
     """
     from untriad.model.storage import check_replaceable
+    from untriad.reports.terminal import estimate_lines
 
-    if out.resolve() in (Path(log).resolve(), report.plot and report.plot.resolve()):
-        raise InputError(f"--out {out} is also the log or the plot. Give the model a file of its own.")
+    report.check(log, out)
     keywords = fit.keywords(options, control=True)
     check_replaceable(out, "--out")
     with progress_bar("Learning") as progress:
         model = untriad.learn(columns.read(log), progress=progress, **keywords)
-    estimate = model.estimate
-    assert estimate is not None
-    report.draw(estimate)  # first, so that the model is replaced only once nothing else can fail
-    if estimate.status == Status.DIVERGED:
-        report.finish(estimate, "", f"Nothing was written to {out}.", model=None)
-    else:
-        model.save(out)
-        report.finish(estimate, "", f"Wrote {out}", model=str(out))
+    estimate, diverged = model.estimate, model.estimate.status == Status.DIVERGED
+    if report.plot is not None:
+        estimate.plot(report.plot)
+    if report.report is not None:
+        estimate.report(report.report)
+    if not diverged:
+        model.save(out)  # last, so that the model is replaced only once nothing else can fail
+    result = estimate.to_dict() | {"model": None if diverged else str(out)}
+    closing = f"Nothing was written to {out}." if diverged else f"Wrote {out}"
+    report.finish(estimate_lines(estimate), result, closing, diverged=diverged)

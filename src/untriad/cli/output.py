@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,13 +16,9 @@ from rich.text import Text
 
 from untriad._base.status import Status
 from untriad._base.strict_json import strict
+from untriad.reports.wording import plain
 
 _STATUS_STYLES = {Status.CONVERGED: "green", Status.UNSETTLED: "yellow", Status.DIVERGED: "red"}
-
-
-def plain(value: object) -> str:
-    """`value` as text, with control characters spelled out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
 def readable(value: object) -> str:
@@ -34,6 +31,14 @@ def readable(value: object) -> str:
 def print_line(line: str = "", style: str = "") -> None:
     # Unwrapped, so that a path can be copied whole.
     Console().print(_text(plain(line), style), soft_wrap=True)
+
+
+def print_prose(line: str, style: str, indent: int) -> None:
+    """On a terminal, a long line breaks between words and goes on at `indent`. In a file it stays whole."""
+    console, pieces = Console(), [plain(line)]
+    if console.is_terminal and len(pieces[0]) > console.width > 2 * indent:
+        pieces = textwrap.wrap(pieces[0], console.width, subsequent_indent=" " * indent, break_on_hyphens=False)
+    console.print(_text("\n".join(pieces), style), soft_wrap=True)
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:

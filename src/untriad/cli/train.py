@@ -11,7 +11,8 @@ import untriad
 from untriad._base.status import Status
 from untriad.algorithms.named import ALGORITHMS, default_algorithm
 from untriad.cli.options import AlgorithmOptions, Json, count_option, number_option, plot_option
-from untriad.cli.output import plain, print_json, print_line, progress_bar, readable
+from untriad.cli.output import print_json, print_line, progress_bar, readable
+from untriad.reports.wording import plain
 
 _CONTROL = "\n".join(("\b", "By default q-learning. One of:", *(n for n, kind in ALGORITHMS.items() if kind.control)))
 _TROUBLE = {

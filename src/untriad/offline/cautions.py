@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from untriad._base.status import Status
 from untriad.logs import Log
-from untriad.offline.result import POORLY_COVERED, Estimate, rounded
+from untriad.offline.result import POORLY_COVERED, Estimate
 from untriad.offline.task import Task
+from untriad.reports.wording import rounded
 
 
 def with_cautions(estimate: Estimate, fitted: float, log: Log, task: Task, own: Iterable[str]) -> Estimate:

@@ -10,7 +10,7 @@ from untriad._base.interrupts import Progress, stage
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
 from untriad.logs import Log, read_log
-from untriad.offline.comparison import LOGGED, Comparison
+from untriad.offline.comparison import Comparison
 from untriad.offline.differences import difference
 from untriad.offline.estimator import FixedEvaluator
 from untriad.offline.result import Estimate, Segment
@@ -18,6 +18,7 @@ from untriad.offline.segments import Starts, column_of, divisions
 from untriad.offline.settings import Settings, checked
 from untriad.policies.logged import policy_for_log
 from untriad.policies.policy import Policy
+from untriad.reports.findings import LOGGED
 
 MAX_POLICIES = 100
 

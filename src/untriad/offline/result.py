@@ -1,14 +1,17 @@
-"""What a log says about a policy, as numbers and in words."""
+"""What a log says about a policy."""
 
 import math
+import os
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from untriad._base.arrays import Floats
 from untriad._base.status import Status
 from untriad._base.strict_json import strict
+from untriad.reports.findings import Findings
+from untriad.reports.terminal import as_text, estimate_lines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -147,7 +150,7 @@ class Estimate:
         return strict({each.name: getattr(self, each.name) for each in fields(self) if each.repr})
 
     def __str__(self) -> str:
-        return "\n".join(line.text for line in lines(self))
+        return as_text(estimate_lines(self))
 
     def plot(self, path: Any = None) -> "Figure":
         """The value beside the logged policy's, and the coverage of each action. It is saved if `path` is given."""
@@ -155,72 +158,8 @@ class Estimate:
 
         return plot_estimate(self, path)
 
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page. It replaces an earlier report, but no other file."""
+        from untriad.reports.page import write_page
 
-class Line(NamedTuple):
-    text: str
-    kind: str = "plain"  # or failure, caution, answer, heading
-
-
-def lines(estimate: Estimate) -> list[Line]:
-    """An estimate in words: trouble first, then the answer, and then how it was reached."""
-    failed = estimate.status == Status.DIVERGED
-    trouble = [Line(text, "failure" if failed and not i else "caution") for i, text in enumerate(estimate.cautions)]
-    sections = [trouble, _answer(estimate), _fit(estimate), _section("The log", estimate.log_summary)]
-    return [line for section in sections if section for line in (Line(""), *section)][1:]
-
-
-def quantity(estimate: Estimate) -> str:
-    """What the value measures."""
-    if estimate.discount is None:
-        return "reward per step"
-    return "total reward of an episode" if estimate.discount == 1 else f"return at discount {estimate.discount:.10g}"
-
-
-def rounded(value: float, estimate: Estimate) -> str:
-    """`value` to four digits, or as many as tell the ends of the interval apart."""
-    if not math.isfinite(value):
-        return "unknown"
-    width = estimate.interval[1] - estimate.interval[0]
-    needed = 2 + math.ceil(math.log10(abs(value) / width)) if 1e-8 * abs(value) < width < abs(value) else 0
-    return f"{value:,.{max(4, needed)}g}"
-
-
-def _answer(estimate: Estimate) -> list[Line]:
-    def span(interval: tuple[float, float]) -> str:
-        low, high = (rounded(end, estimate) for end in interval)
-        return "unknown" if low == high == "unknown" else f"{low} to {high}"
-
-    def measured(found: Measured | None) -> str | None:
-        return None if found is None else f"{rounded(found.value, estimate)} ({span(found.interval)})"
-
-    sampled = measured(estimate.importance_sampling)
-    rows = {
-        "Policy": estimate.policy + (", valued on held-out data" if estimate.held_out else ""),
-        "Value": f"{rounded(estimate.value, estimate)} ({quantity(estimate)})",
-        "95% interval": span(estimate.interval),
-        "Logged policy": rounded(estimate.logged_value, estimate),
-        "Improvement": measured(estimate.improvement),
-        "Cross-check": sampled and f"{sampled}, by importance sampling",
-        "Uncovered": "unknown" if math.isnan(estimate.uncovered) else f"{estimate.uncovered:.1%} of its decisions",
-    }
-    table = [Line(f"{name:<15}{text}", "answer" if name == "Value" else "plain") for name, text in rows.items() if text]
-    if math.isfinite(estimate.value):
-        poor = "" if estimate.features in ("learned", "tabular") else "poor features, or "
-        table.append(Line(f"The interval cannot cover {poor}causes that the log leaves out."))
-    return table
-
-
-def _fit(estimate: Estimate) -> list[Line]:
-    learned = estimate.features == "learned"
-    shrinkage = f"Shrinkage of each action toward its state's value, in observations: {estimate.shrinkage:.4g}."
-    facts = (
-        f"Status: {estimate.status} ({estimate.algorithm}, {estimate.solver} solver).",
-        f"Features: {estimate.n_features:,}, {estimate.features}.",
-        f"Ridge: {estimate.ridge:.3g}. {estimate.ridge_reason}",
-        "The value is doubly robust, and cross-fitted by episode." if learned else shrinkage,
-    )
-    return _section("The fit", facts)
-
-
-def _section(heading: str, facts: tuple[str, ...]) -> list[Line]:
-    return [Line(heading, "heading"), *(Line(f"  {fact}") for fact in facts)]
+        write_page(path, Findings({self.policy: self}))

@@ -1,10 +1,10 @@
-"""An estimate beside the logged policy's value, and how far the log covers each action."""
+"""Estimates beside the logged policy's value, and how far the log covers each action."""
 
 import math
 import os
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,23 +12,41 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from untriad.plots.canvas import new_figure, printable, save
-
-Estimate = Any  # that of `offline`, which draws itself through this file
+from untriad.reports.findings import Findings
+from untriad.reports.wording import Estimate, quantity
 
 _POLICY, _TROUBLE, _LOGGED = "#0072b2", "#d55e00", "#888888"
 _MOST_ACTIONS = 12
 
 
 def plot_estimate(estimate: Estimate, path: str | os.PathLike[str] | None = None) -> Figure:
-    """The title holds the gravest caution, so that the figure cannot be passed on without it."""
     figure = new_figure(9.5, 4.4)
     left, right = figure.subplots(1, 2)
     _value(left, estimate)
     _coverage(right, estimate)
-    if estimate.cautions:
-        figure.suptitle(
-            textwrap.fill(printable(estimate.cautions[0]), 120), color=_TROUBLE, fontsize="medium", parse_math=False
-        )
+    return _finished(figure, estimate.cautions, path)
+
+
+def plot_findings(findings: Findings, path: str | os.PathLike[str] | None = None) -> Figure:
+    figure, names = new_figure(9.5, 2 + 0.3 * len(findings.estimates)), findings.ranked
+    left, right = figure.subplots(1, 2, sharey=True)
+    for ax, found, reference, label in (
+        (left, findings.estimates, findings.common.logged_value, quantity(findings.common)),
+        (right, findings.gains, 0, "gain over the logged policy"),
+    ):
+        ax.axvline(reference, color=_LOGGED, linestyle="--")
+        for place, name in enumerate(names):
+            ax.plot(found[name].interval, [place, place], color=_POLICY)
+            ax.plot(found[name].value, place, "o", color=_POLICY)
+        ax.set(xlabel=f"{label}\nwith 95% intervals", ylim=(max(len(names), 1) - 0.4, -0.6))
+    left.set_yticks(range(len(names)), [_short(name, 30) for name in names], parse_math=False)
+    return _finished(figure, findings.cautions(), path)
+
+
+def _finished(figure: Figure, cautions: Sequence[str], path: str | os.PathLike[str] | None) -> Figure:
+    """The title holds the gravest caution, so that the figure cannot be passed on without it."""
+    if cautions:
+        figure.suptitle(textwrap.fill(printable(cautions[0]), 120), color=_TROUBLE, fontsize="medium", parse_math=False)
     if path is not None:
         save(figure, Path(path))
     return figure
@@ -46,14 +64,10 @@ def _value(ax: Axes, estimate: Estimate) -> None:
     ax.axvline(
         estimate.logged_value, color=_LOGGED, linestyle="--", label=f"logged policy: {estimate.logged_value:.4g}"
     )
-    ax.set(ylim=(0, 1.35), yticks=[], xlabel=_unit(estimate))
+    ax.set(ylim=(0, 1.35), yticks=[], xlabel=quantity(estimate))
     ax.locator_params("x", nbins=5)
     ax.set_title(f"Policy: {_short(estimate.policy, 40)}", parse_math=False)
     ax.legend(loc="upper center", ncols=2, fontsize="small", framealpha=1, edgecolor="none")
-
-
-def _unit(estimate: Estimate) -> str:
-    return "reward per step" if estimate.discount is None else f"return at discount {estimate.discount:.10g}"
 
 
 def _coverage(ax: Axes, estimate: Estimate) -> None:
