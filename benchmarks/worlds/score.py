@@ -46,6 +46,21 @@ def learn(name, seed, scale):
     return {"gain": gain, "harms": gain < -0.05, "oversold": model.estimate.interval[0] > worth + 0.05 * room}
 
 
+def rules(name, seed, scale):
+    """The gains of eight rules and of the unrestricted policy, and whether the rules' interval holds their worth."""
+    world = WORLDS[name]
+    log, room = ut.read_log(world.log(seed, scale)), world.best - truth(name)
+    models = [ut.learn(log, discount=world.discount, rules=count) for count in (8, None)]
+    ruled, free = (world.worth(world.from_untriad(model), 600_000) for model in models)
+    low, high = models[0].estimate.interval
+    return {
+        "gain": (ruled - truth(name)) / room,
+        "unrestricted gain": (free - truth(name)) / room,
+        "kept": (ruled - truth(name)) / (free - truth(name)),
+        "held": low - 0.01 * room <= ruled <= high + 0.01 * room,
+    }
+
+
 def speed(name, seed, scale):
     """CPU seconds for one policy. Each call of ours gets a fresh log, and so reuses nothing."""
     world = WORLDS[name]
@@ -66,7 +81,7 @@ def speed(name, seed, scale):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=("evaluate", "learn", "speed"))
+    parser.add_argument("job", choices=("evaluate", "learn", "rules", "speed"))
     parser.add_argument("worlds", nargs="*", default=["known"], help="worlds, or sets of them")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.0, help="of the logs")

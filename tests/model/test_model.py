@@ -116,7 +116,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
 @pytest.mark.parametrize(
     ("header", "changes", "message"),
     [
-        ({"version": 2}, {}, "version 2.*Upgrade"),
+        ({"version": 3}, {}, "version 3.*Upgrade"),
         ({"format": "other"}, {}, "not an untriad model"),
         ({}, {"header": None}, "not an untriad model"),
         ({"features": "net"}, {}, "unknown kind"),

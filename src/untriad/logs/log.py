@@ -173,8 +173,24 @@ class Log:
 
     def sample(self, n: int, seed: int = 0) -> Floats:
         """The encoded states of `n` rows drawn without replacement, or of all rows if there are no more."""
-        chosen = np.sort(np.random.default_rng(seed).choice(self.n_rows, min(n, self.n_rows), replace=False))
-        return self._as_in_schema(self._store.pick("states", chosen))
+        return self._as_in_schema(self._store.pick("states", self._drawn(n, seed)))
+
+    def decisions(self, n: int, seed: int = 0) -> tuple[Floats, Indices, Flags | None]:
+        """The states of `sample`, with the actions that were taken there, and any masks."""
+        masks = self._store.pick("mask", self._drawn(n, seed)) if "mask" in self._store.names else None
+        return self.sample(n, seed), self._store.pick("actions", self._drawn(n, seed)), masks
+
+    def _drawn(self, n: int, seed: int) -> Indices:
+        return np.sort(np.random.default_rng(seed).choice(self.n_rows, min(n, self.n_rows), replace=False))
+
+    def ranges(self) -> Floats:
+        """2×m: the least and the greatest of each number in the states that were acted in; 0 if it has only gaps."""
+        numeric = self.schema.numeric
+        ends = np.full((2, len(numeric)), np.nan)
+        for block in self._store.blocks(None, "states") if numeric else ():
+            columns = np.ascontiguousarray(self._as_in_schema(block["states"]).T[numeric])
+            ends[:] = np.fmin(ends[0], np.fmin.reduce(columns, 1)), np.fmax(ends[1], np.fmax.reduce(columns, 1))
+        return np.nan_to_num(ends)
 
     def distinct_states(self, limit: int) -> Floats | None:
         """Every state that is acted in or bootstrapped from, sorted; None if there are more than `limit`."""

@@ -16,7 +16,9 @@ from untriad.features import Column, FeatureMap, Schema, Tabular, Tiles
 from untriad.features.labels import label_array, label_at, plain_labels
 from untriad.features.maps import checked
 from untriad.model import storage
+from untriad.model.explanation import Departures, Explanation
 from untriad.model.layout import Layout
+from untriad.model.rules import Rule, Rules
 
 _TIE = 1e-12  # rounding differs between one row and many, and must not decide
 _VALUES_AT_ONCE = 2**18
@@ -53,6 +55,8 @@ class Model:
     extras: dict[str, NDArray[Any]] = field(default_factory=dict)
     layout: Layout | None = None
     action_table: NDArray[Any] | None = None
+    ranges: Floats | None = None  # 2×m: the least and the greatest of each numeric column in the log
+    _explanation: Explanation | None = None
 
     def __post_init__(self) -> None:
         self.actions = plain_labels("the actions", self.actions)
@@ -67,12 +71,49 @@ class Model:
             raise InputError("The layout of the observations does not match the state's columns.")
         if self.action_table is not None and self.action_table.shape[:1] != (len(self.actions),):
             raise InputError("The array 'action_table' must have a row for each action.")
+        if self.ranges is not None:
+            self.ranges = checked("ranges", self.ranges, (2, len(self.schema.numeric)))
         self.info = json.loads(storage.to_json(self.info))
         self._labels = label_array(self.actions)
 
     @property
     def schema(self) -> Schema:
         return self.features.schema
+
+    @property
+    def rules(self) -> tuple[Rule, ...] | None:
+        """Those of `learn(rules=N)`. The first that holds decides."""
+        return self.features.listed(self._ruled()) if isinstance(self.features, Rules) else None
+
+    @property
+    def explanation(self) -> Explanation | None:
+        return self._explanation
+
+    @property
+    def importance(self) -> dict[str, float] | None:
+        """Each column's share of the value that the policy loses when one column is shuffled between logged decisions.
+
+        The loss is by the model's own action values. All shares are 0 if the policy relies on no column.
+        This and `departures` are None unless the model comes from `learn`.
+        """
+        return self.explanation.importance if self.explanation else None
+
+    @property
+    def departures(self) -> Departures | None:
+        """Where the policy differs from the log that it was learned from."""
+        return self.explanation.departures if self.explanation else None
+
+    def to_sql(self) -> str:
+        """The rules as an expression of standard SQL, which gives the action that `predict` gives without a mask."""
+        if not isinstance(self.features, Rules):
+            raise InputError(
+                "This model has no rules to write as SQL. Learn one that has, from a log: "
+                "learn(log, rules=8), or untriad learn LOG --rules 8."
+            )
+        return self.features.sql(self._ruled())
+
+    def _ruled(self) -> list[Any]:
+        return [self.actions[each] for each in _first_best(self.weights)[0]]
 
     def predict(self, states: Any, mask: Any = None) -> Any:
         """The best allowed action's label: the first of `actions` in a tie, and None where no action is allowed."""
@@ -140,8 +181,7 @@ class Model:
             allowed = self._allowed(encoded[rows]) if mask is None else mask[rows]
             if allowed is not None:
                 q[~allowed] = -np.inf
-            best = q.max(axis=1)
-            first = (q >= (best - _TIE * np.abs(best))[:, None]).argmax(axis=1)
+            first, best = _first_best(q)
             ended = best == -np.inf
             choices[rows], values[rows] = np.where(ended, -1, first), np.where(ended, 0.0, best)
         return choices, values
@@ -157,7 +197,8 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file to exactly `path`. A failure leaves the file that was there."""
-        storage.write(path, {each.name: getattr(self, each.name) for each in fields(Model)})
+        parts = {each.name: getattr(self, each.name) for each in fields(Model)}
+        storage.write(path, parts | {"explanation": self.explanation})
 
     def _parse(self, states: Any, mask: Any) -> tuple[Floats, bool, Any]:
         if self.layout is not None and (found := self.layout.flatten(states)) is not None:
@@ -187,6 +228,11 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model: {self.features.size:,} {self.features.kind} features, {len(self.actions):,} actions>"
+
+
+def _first_best(values: Floats) -> tuple[NDArray[np.intp], Floats]:
+    best = values.max(axis=1)
+    return (values >= (best - _TIE * np.abs(best))[:, None]).argmax(axis=1), best
 
 
 def load_model(path: str | os.PathLike[str], features: Any = None) -> Model:

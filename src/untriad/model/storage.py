@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,15 @@ from untriad._base.files import replacing
 from untriad._base.strict_json import strict
 from untriad.features import LEARNED, MAPS, Column, Custom, FeatureMap, Schema
 from untriad.features.labels import Label
+from untriad.model.explanation import Explanation
 from untriad.model.layout import Layout, Leaf
+from untriad.model.rules import Rules
 
 FORMAT = "untriad-model"
-VERSION = 1
+VERSION = 2
 MAX_HEADER_BYTES = 2**28
+
+_MAPS: dict[str, type[FeatureMap]] = {**MAPS, Rules.kind: Rules}
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -35,18 +40,19 @@ def write(path: str | os.PathLike[str], model: dict[str, Any]) -> None:
     features, weights = model["features"], model["weights"]
     members = {
         "weights": weights,
-        **{name: model[name] for name in ("allowed", "action_table") if model[name] is not None},
+        **{name: model[name] for name in ("allowed", "action_table", "ranges") if model[name] is not None},
         **{f"features.{name}": array for name, array in features.arrays().items()},
         **{f"extras.{name}": np.asarray(array) for name, array in model["extras"].items()},
     }
     header = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": _version_for(features),
         "features": features.kind,
         "columns": [_described(column) for column in features.schema.columns],
         "actions": model["actions"],
         "layout": model["layout"] and vars(model["layout"]),
         "info": model["info"],
+        "explanation": model["explanation"] and asdict(model["explanation"]),
         "arrays": list(members),
     }
     arrays: dict[str, Any] = {"header": np.frombuffer(to_json(header).encode(), np.uint8), **members}
@@ -64,6 +70,12 @@ def write(path: str | os.PathLike[str], model: dict[str, Any]) -> None:
         np.savez(stream, **arrays)
 
 
+def _version_for(features: FeatureMap) -> int:
+    """The earliest whose readers understand the model. The others refuse it, and ask for an upgrade."""
+    gaps = any(column.gaps or None in (column.labels or ()) for column in features.schema.columns)
+    return 2 if gaps or features.kind in (LEARNED, Rules.kind) else 1
+
+
 def unpack(arrays: Arrays, function: Any) -> dict[str, Any]:
     """The arguments of `Model`, whose constructor checks the arrays, as each feature map's does."""
     header = _header(arrays)
@@ -77,6 +89,8 @@ def unpack(arrays: Arrays, function: Any) -> dict[str, Any]:
         "allowed": arrays.get("allowed"),
         "layout": None if header.get("layout") is None else _layout(header["layout"]),
         "action_table": arrays.get("action_table"),
+        "ranges": arrays.get("ranges"),
+        "_explanation": None if header.get("explanation") is None else Explanation.from_json(header["explanation"]),
         "info": _entry(header, "info", dict),
         "extras": {name.removeprefix("extras."): each for name, each in arrays.items() if name.startswith("extras.")},
     }
@@ -89,7 +103,7 @@ def _require(arrays: Arrays, names: list[Any]) -> None:
 
 
 def _features(name: str, schema: Schema, arrays: Arrays, function: Any) -> FeatureMap:
-    if name not in (*MAPS, LEARNED):
+    if name not in (*_MAPS, LEARNED):
         raise InputError(f"Its features are of an unknown kind, {name!r:.40}.")
     if function is not None and name != Custom.kind:
         raise InputError(f"It holds its own {name} features, so leave out features=.")
@@ -97,8 +111,8 @@ def _features(name: str, schema: Schema, arrays: Arrays, function: Any) -> Featu
         from untriad.features.learned import Learned  # it loads the compiler
 
         return Learned.from_arrays(schema, {key.removeprefix("features."): each for key, each in arrays.items()})
-    _require(arrays, [f"features.{each}" for each in MAPS[name].array_names()])
-    parts = {each: arrays[f"features.{each}"] for each in MAPS[name].array_names()}
+    _require(arrays, [f"features.{each}" for each in _MAPS[name].array_names()])
+    parts = {each: arrays[f"features.{each}"] for each in _MAPS[name].array_names()}
     if name == Custom.kind:
         if function is None:
             raise InputError(
@@ -106,7 +120,7 @@ def _features(name: str, schema: Schema, arrays: Arrays, function: Any) -> Featu
                 "In Python, give it again: load_model(path, features=...)."
             )
         parts["function"] = function.function if isinstance(function, Custom) else function
-    return MAPS[name](schema, **parts)
+    return _MAPS[name](schema, **parts)
 
 
 def _header(arrays: Arrays) -> dict[str, Any]:
@@ -118,9 +132,9 @@ def _header(arrays: Arrays) -> dict[str, Any]:
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise InputError("It is not an untriad model: it has no model header.")
     version = _entry(header, "version", int)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         advice = " Upgrade untriad." if version > VERSION else ""
-        raise InputError(f"It has format version {version}, and this untriad reads version {VERSION}.{advice}")
+        raise InputError(f"It has format version {version}, and this untriad reads versions 1 to {VERSION}.{advice}")
     return header
 
 

@@ -1,22 +1,31 @@
 """`learn`."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from untriad._base.arrays import Flags, Floats
+from untriad._base.errors import whole
 from untriad._base.interrupts import Progress
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
-from untriad.logs import read_log
+from untriad.features import Custom
+from untriad.logs import Log, read_log
+from untriad.logs.log import counted
 from untriad.model import Model
+from untriad.model.explanation import Explanation
+from untriad.model.rules import MAX_RULES
 from untriad.offline.estimator import Estimator
-from untriad.offline.fits import greedy_under
+from untriad.offline.fits import Fit, Plan, greedy_under
 from untriad.offline.influence import FOLDS
 from untriad.offline.learners import Learner, Split, learner_for
 from untriad.offline.result import Estimate, Valuation
+from untriad.offline.rules.explaining import Decisions, explain
+from untriad.offline.rules.fitting import RuleFitter, ValuedRules
+from untriad.offline.rules.visits import taking_best, values_under, weighted_rows
 from untriad.offline.settings import checked
 from untriad.offline.statistics import Choice, Statistics
 from untriad.offline.valuing import value_of
@@ -29,6 +38,17 @@ class LearnedModel(Model):
     """A model fresh from `learn`. Once saved and loaded, it keeps the numbers of `estimate` in `info`."""
 
     estimate: Estimate = field(kw_only=True)
+    unrestricted: Estimate | None = field(default=None, kw_only=True)  # beside rules: that of the policy without them
+    _sample: Decisions | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def explanation(self) -> Explanation | None:
+        try:
+            return explain(self, self._sample) if self._sample else None
+        except Exception:  # the user's own features may refuse a state that is made of two logged ones
+            if isinstance(self.features, Custom):
+                return None
+            raise
 
 
 def learn(
@@ -37,6 +57,7 @@ def learn(
     discount: float | None = None,
     average_reward: bool = False,
     horizon: int | None = None,
+    rules: int | None = None,
     features: Any = AUTO,
     solver: str = AUTO,
     algorithm: Algorithm | str | None = None,
@@ -48,20 +69,54 @@ def learn(
     """The greedy policy that the whole log suggests. `model.estimate` is its value, from held-out episodes.
 
     The options are those of `evaluate`. `algorithm` is a `QLearning` or a `DifferentialQLearning`.
+    With `rules`, the policy is at most that many if-then rules, and `model.unrestricted` values the one without them.
     """
     settings = checked(True, discount, average_reward, solver, algorithm, ridge, shrinkage, seed, horizon)
+    count = None if rules is None else whole("rules", rules, high=MAX_RULES)
     log = read_log(log).suited_to(features)
     if (fixed := settings.features_for(features, log)) is None:
         from untriad.offline.learned.answers import learn_learned  # it loads the compiler
 
-        learned, weights, estimate = learn_learned(log.as_quantities(), settings, progress)
-        return LearnedModel(learned, log.actions, weights, None, estimate.to_dict(), estimate=estimate)
+        log = log.as_quantities()
+        sample = Decisions.of(log, settings.seed)
+        fitter = RuleFitter(sample, count, settings.seed) if count else None
+        learned, weights, estimate, ruled = learn_learned(log, settings, fitter, progress)
+        model = LearnedModel(learned, log.actions, weights, None, estimate.to_dict(), estimate=estimate)
+        return _finished(model, ruled, log, sample)
+    sample = Decisions.of(log, settings.seed)
     estimator = Estimator(log, None, fixed, settings, progress)
     splits = _splits(estimator.folds)
     learner = learner_for(estimator, splits)
-    found, policies = _held_out(learner, splits, estimator)
+    found, policies, folds = _held_out(learner, splits, estimator)
     solution = learner.final()
-    return model_of(solution.stats, solution.weights, estimator.estimate(found, solution, "learned", policies))
+    model = model_of(solution.stats, solution.weights, estimator.estimate(found, solution, "learned", policies))
+    ruled = _rules(RuleFitter(sample, count, settings.seed), estimator, splits, folds, solution) if count else None
+    return _finished(model, ruled, log, sample)
+
+
+def _finished(model: LearnedModel, ruled: ValuedRules | None, log: Log, sample: Decisions) -> LearnedModel:
+    """With any rules in place of its own policy, and with what it needs to know of the log."""
+    if ruled is not None:
+        own, free = replace(ruled.estimate, policy=counted(ruled.features.size, "rule")), model.estimate
+        info = own.to_dict() | {"unrestricted": free.to_dict()}
+        model = LearnedModel(ruled.features, log.actions, ruled.weights, None, info, estimate=own, unrestricted=free)
+    model.ranges, model._sample = (log if model.schema == log.schema else log.as_quantities()).ranges(), sample
+    return model
+
+
+def _rules(
+    fitter: RuleFitter, estimator: Estimator, splits: list[Split], folds: list[Floats], solution: Fit | Plan
+) -> ValuedRules:
+    """Each fold's rules come from the weights that were learned without it."""
+    judging, policies, values = replace(estimator.settings, ridge=None, shrinkage=None), [], []
+    for (seen, held_out), weights in zip(splits, folds, strict=False):
+        fitted = fitter.fit(values_under(seen, weights), partial(weighted_rows, seen, judging))
+        policies.append(taking_best(fitter.preferences(*fitted)))
+        values.append(value_of(held_out, policies[-1], judging, estimator.logged, FOLDS)[0])
+    found = Valuation.mean(values) if values else Valuation.unknown(estimator.dataset.n_actions)
+    weights = np.zeros_like(solution.weights) if solution.status == Status.DIVERGED else solution.weights
+    fitted = fitter.fit(values_under(solution.stats, weights), partial(weighted_rows, estimator.pilot, judging))
+    return ValuedRules(*fitted, estimator.estimate(found, solution, "learned", policies))
 
 
 def _splits(folds: list[Statistics]) -> list[Split]:
@@ -71,19 +126,22 @@ def _splits(folds: list[Statistics]) -> list[Split]:
     ]
 
 
-def _held_out(learner: Learner, splits: list[Split], estimator: Estimator) -> tuple[Valuation, list[Choice]]:
-    """The policies that the same settings learn without each fold, and their mean value on the folds that they lack."""
+def _held_out(
+    learner: Learner, splits: list[Split], estimator: Estimator
+) -> tuple[Valuation, list[Choice], list[Floats]]:
+    """The mean held-out value of the policies that are learned without each fold; those policies; their weights."""
     if not splits or learner.diverged or not all(stats.finite for split in splits for stats in split):
-        return Valuation.unknown(estimator.dataset.n_actions), []
+        return Valuation.unknown(estimator.dataset.n_actions), [], []
     judging = replace(estimator.settings, ridge=None, shrinkage=None)  # what suits control would only bias the verdict
-    policies, values = [], []
+    policies, values, folds = [], [], []
     for done, (seen, held_out) in enumerate(splits):
         # The fixed point does not depend on the start, so starting from the whole log's leaks nothing.
         weights = learner.on(seen, estimator.stage(0.45 + 0.05 * done, 0.5 + 0.05 * done))
+        folds.append(weights)
         policies.append(greedy_under(seen, weights))
         values.append(value_of(held_out, policies[-1], judging, estimator.logged, FOLDS)[0])
         estimator.report(0.5 + 0.05 * done)
-    return Valuation.mean(values), policies
+    return Valuation.mean(values), policies, folds
 
 
 def model_of(stats: Statistics, weights: Floats, estimate: Estimate) -> LearnedModel:

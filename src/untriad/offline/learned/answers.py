@@ -24,6 +24,8 @@ from untriad.offline.learned.q_learning import averaged, improve
 from untriad.offline.learned.sample import Rows
 from untriad.offline.learned.simulator import ensemble_of
 from untriad.offline.result import Estimate, Measured
+from untriad.offline.rules.fitting import RuleFitter, ValuedRules
+from untriad.offline.rules.visits import simulated
 from untriad.offline.segments import Starts
 from untriad.offline.settings import Settings
 from untriad.policies.exploration import draw_each
@@ -31,15 +33,45 @@ from untriad.policies.policy import Policy
 from untriad.solvers.operators import status_of
 
 
-def learn_learned(log: Log, settings: Settings, progress: Progress | None) -> tuple[Learned, Floats, Estimate]:
-    """The features, their weights, and the value of the folds' own policies, each on the fold that it never saw."""
+def learn_learned(
+    log: Log, settings: Settings, fitter: RuleFitter | None, progress: Progress | None
+) -> tuple[Learned, Floats, Estimate, ValuedRules | None]:
+    """The features, their weights, and the value of the folds' own policies, each on the fold that it never saw.
+
+    Last come the same for rules, if there is a `fitter`.
+    """
+    progress, later = (progress, None) if fitter is None else (stage(progress, 0, 4, 3), stage(progress, 3, 4))
     evaluator = LearnedEvaluator(log, settings, stage(progress, 0, 4, 2))
     with _one_thread():
         ridge = settings.ridge or 0.0
         folds, caution = improve(evaluator.ensemble, evaluator.task, ridge, settings.seed, stage(progress, 2, 4))
     weights = folds[0].weights(evaluator.task.onward, caution)
     estimate = evaluator.held_out([partial(_values, each, weights) for each in folds], stage(progress, 3, 4))
-    return averaged(folds), weights, estimate
+    features = averaged(folds)
+    ruled = _rules(fitter, evaluator, [*folds, features], weights, later) if fitter else None
+    return features, weights, estimate, ruled
+
+
+def _rules(
+    fitter: RuleFitter,
+    evaluator: "LearnedEvaluator",
+    learners: list[Learned],
+    weights: Floats,
+    progress: Progress | None,
+) -> ValuedRules:
+    """Each fold's rules come from the learner that is blind to it. The last learner is that of the whole log."""
+    fitted = []
+    for done, (fold, learner) in enumerate(zip((*range(FOLDS), None), learners, strict=True)):
+        visiting = partial(simulated, evaluator.ensemble, evaluator.task, fold, fitter.seed)
+        with _one_thread():
+            fitted.append(fitter.fit(partial(learner.apply, weights=weights), visiting))
+        stage(progress, 0, 2)(done + 1, len(learners))
+    preferences = [partial(_of_states, fitter.preferences(*each)) for each in fitted[:-1]]
+    return ValuedRules(*fitted[-1], evaluator.held_out([*preferences], stage(progress, 1, 2)))
+
+
+def _of_states(values: Callable[[Floats], Floats], states: Inputs) -> Floats:
+    return values(states.states)
 
 
 def _values(features: Learned, weights: Floats, states: Inputs) -> Floats:

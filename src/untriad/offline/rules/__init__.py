@@ -1,0 +1,1 @@
+"""Small trees over a log's own columns: policies of a few rules, and the explanation of any policy."""
