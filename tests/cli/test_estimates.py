@@ -63,6 +63,16 @@ def test_one_policy_gets_a_paired_verdict_and_keeps_its_keys(cli, tmp_path):
     assert "more than the logged policy" in (tmp_path / "page.html").read_text("utf-8")
 
 
+def test_rules_are_printed_and_reported(cli, tmp_path):
+    line = "learn log.csv --discount 1 --rules 2 --out rules.npz --report page.html"
+    result = cli(f"{line} --json").json()
+    assert result["rules"] == [{"condition": "always", "action": "go", "share": 1}]
+    assert (result["value"], result["unrestricted"]["value"]) == pytest.approx((2, 2), abs=0.02)
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert all(each in page for each in ("<h1>The policy of 1 rule earns 0.", "unrestricted", "[b]$x^$ → go"))
+    assert {"  always: go (100.0%)", "Wrote rules.npz", "Wrote page.html"} <= {*cli(line).out.splitlines()}
+
+
 def test_a_learned_model_can_be_evaluated(cli):
     assert cli("learn log.csv --discount 1 --out policy.npz --json").json()["value"] == pytest.approx(2, abs=0.02)
     assert ut.load_model("policy.npz").predict("a") == "go"
@@ -72,9 +82,10 @@ def test_a_learned_model_can_be_evaluated(cli):
 
 @pytest.mark.parametrize("command", ["evaluate log.csv --policy uniform", "learn log.csv --out old.npz"])
 def test_a_diverged_run_exits_1_and_saves_nothing(cli, tmp_path, command):
-    outcome = cli(f"{command} --discount 0.9 {BLOW_UP} --json --plot value.png")
+    outcome = cli(f"{command} --discount 0.9 {BLOW_UP} --json --plot value.png --report page.html")
     result = json.loads(outcome.out)
     assert (outcome.code, result["status"], result["value"]) == (1, "diverged", None)
+    assert "no verdict" in (tmp_path / "page.html").read_text("utf-8")
     assert (tmp_path / "old.npz").read_bytes() == OLD_MODEL.read_bytes()
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from hypothesis import given, settings, strategies as st
 
-from untriad.cli.output import plain, print_json, print_line, print_table
+from untriad.cli.output import plain, print_json, print_line, print_prose, print_table
 
 
 @settings(derandomize=True, max_examples=50)
@@ -32,3 +32,11 @@ def test_text_that_the_terminal_cannot_encode_is_spelled_out(monkeypatch):
 def test_json_has_null_for_every_number_that_is_not_finite(capsys):
     print_json({"a": [{"b": math.nan}, (-math.inf, 1)], "w": np.array([[0.1, np.inf]]), "n": np.int64(3)})
     assert json.loads(capsys.readouterr().out) == {"a": [{"b": None}, [None, 1]], "w": [[0.1, None]], "n": 3}
+
+
+def test_prose_breaks_between_words_only_on_a_terminal(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "12")
+    for terminal, shown in (("1", "one two\n  three-four\n"), ("0", "one two three-four\n")):
+        monkeypatch.setenv("TTY_COMPATIBLE", terminal)
+        print_prose("one two three-four", "", 2)
+        assert capsys.readouterr().out == shown

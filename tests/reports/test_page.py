@@ -1,5 +1,6 @@
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 from made_up_estimates import comparison, estimate
 
@@ -47,6 +48,21 @@ def test_text_stays_text(text, tmp_path):
     tame, hostile = Page(tmp_path / "tame.html"), Page(tmp_path / "hostile.html")
     assert hostile.tags == tame.tags
     assert hostile.texts == [each.replace("tame", text) for each in tame.texts]
+
+
+def test_a_model_shows_its_rules_and_columns_as_text(tmp_path):
+    column, label, good, bad = HOSTILE
+    states, actions = np.random.default_rng(0).integers(2, size=(2, 400))
+    table = {
+        column: np.array([label, "other"])[states],
+        "action": np.array([good, bad])[actions],
+        "reward": (states == actions) * 1.0,
+    }
+    model = ut.learn(ut.read_log(table, state=[column], one_step=True), discount=1, rules=2)
+    model.report(tmp_path / "page.html")
+    page = Page(tmp_path / "page.html")
+    assert not {"script", "img"} & {tag for tag, _ in page.tags}
+    assert {column, good, bad, model.rules[0].condition, "unrestricted", "100.0%"} <= {*page.texts}
 
 
 def test_control_characters_are_spelled_out(tmp_path):

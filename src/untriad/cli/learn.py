@@ -9,7 +9,7 @@ import untriad
 from untriad._base.status import Status
 from untriad.cli.estimates import FitOptions, ReportOptions
 from untriad.cli.log_options import LogOptions, LogPath
-from untriad.cli.options import AlgorithmOptions
+from untriad.cli.options import AlgorithmOptions, count_option
 from untriad.cli.output import progress_bar
 
 
@@ -17,6 +17,7 @@ def learn(
     log: LogPath,
     *,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The file to save the policy to, such as policy.npz.")],
+    rules: Annotated[int | None, count_option("Learn a policy of at most N if-then rules.")] = None,
     fit: FitOptions,
     report: ReportOptions,
     columns: LogOptions,
@@ -29,22 +30,28 @@ def learn(
     \b
     Example:
       untriad learn visits.csv --discount 0.99 --out policy.npz
+      untriad learn visits.csv --horizon 12 --rules 8 --out rules.npz \\
+          --report rules.html
     """
     from untriad.model.storage import check_replaceable
-    from untriad.reports.terminal import estimate_lines
+    from untriad.reports.terminal import model_lines
 
     report.check(log, out)
     keywords = fit.keywords(options, control=True)
     check_replaceable(out, "--out")
     with progress_bar("Learning") as progress:
-        model = untriad.learn(columns.read(log), progress=progress, **keywords)
+        model = untriad.learn(columns.read(log), rules=rules, progress=progress, **keywords)
     estimate, diverged = model.estimate, model.estimate.status == Status.DIVERGED
     if report.plot is not None:
         estimate.plot(report.plot)
     if report.report is not None:
-        estimate.report(report.report)
+        model.report(report.report)
     if not diverged:
         model.save(out)  # last, so that the model is replaced only once nothing else can fail
-    result = estimate.to_dict() | {"model": None if diverged else str(out)}
+    result = estimate.to_dict() | {
+        "model": None if diverged else str(out),
+        "rules": model.rules,
+        "unrestricted": model.unrestricted and model.unrestricted.to_dict(),
+    }
     closing = f"Nothing was written to {out}." if diverged else f"Wrote {out}"
-    report.finish(estimate_lines(estimate), result, closing, diverged=diverged)
+    report.finish(model_lines(model.findings), result, closing, diverged=diverged)

@@ -1,5 +1,6 @@
 """`learn`."""
 
+import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -18,6 +19,7 @@ from untriad.logs.log import counted
 from untriad.model import Model
 from untriad.model.explanation import Explanation
 from untriad.model.rules import MAX_RULES
+from untriad.offline.differences import difference
 from untriad.offline.estimator import Estimator
 from untriad.offline.fits import Fit, Plan, greedy_under
 from untriad.offline.influence import FOLDS
@@ -29,6 +31,7 @@ from untriad.offline.rules.visits import taking_best, values_under, weighted_row
 from untriad.offline.settings import checked
 from untriad.offline.statistics import Choice, Statistics
 from untriad.offline.valuing import value_of
+from untriad.reports.findings import UNRESTRICTED, LearnedFindings
 
 _BELOW = 1e-9  # of the values' size: enough to lose a tie
 
@@ -49,6 +52,17 @@ class LearnedModel(Model):
             if isinstance(self.features, Custom):
                 return None
             raise
+
+    @property
+    def findings(self) -> LearnedFindings:
+        beside = {} if self.unrestricted is None else {UNRESTRICTED: self.unrestricted}
+        return LearnedFindings({self.estimate.policy: self.estimate} | beside, difference, self)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page: the value, any rules, the columns' importance and the departures."""
+        from untriad.reports.page import write_page
+
+        write_page(path, self.findings)
 
 
 def learn(

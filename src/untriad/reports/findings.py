@@ -7,10 +7,11 @@ from functools import cached_property
 from itertools import combinations
 from statistics import NormalDist
 
-from untriad.reports.wording import Digits, Estimate, Measured, limits, listed, percent
+from untriad.reports.wording import Digits, Estimate, LearnedModel, Measured, limits, listed, percent
 
 LOGGED = "logged"
 NOTABLE = 0.01  # the share of decisions, uncovered or beyond the log, above which a reader is told
+UNRESTRICTED = "unrestricted"
 _ALL_PAIRS = 4  # with more policies, only the leader is set against each of the others
 
 
@@ -31,6 +32,11 @@ class Findings:
         """The policies but for the logged one, from the highest value down."""
         values = {name: each.value for name, each in self.estimates.items() if name != LOGGED}
         return sorted(values, key=lambda name: math.inf if math.isnan(values[name]) else -values[name])
+
+    @property
+    def candidates(self) -> list[str]:
+        """The policies that the verdict picks from."""
+        return self.ranked
 
     @cached_property
     def gains(self) -> dict[str, Measured]:
@@ -59,12 +65,12 @@ class Findings:
     @cached_property
     def winner(self) -> str | None:
         """Of the policies that surely beat the logged one, that with the highest value."""
-        return next((name for name, gain in self.gains.items() if self.sign(gain) > 0), None)
+        return next((name for name in self.candidates if name in self.gains and self.sign(self.gains[name]) > 0), None)
 
     def sign(self, found: Measured, among: int | None = None) -> int:
         """1 or -1 if a difference is sure even as the pick `among` so many, by default the policies (Bonferroni)."""
         quantile = NormalDist().inv_cdf
-        wider = quantile(1 - 0.025 / (among or len(self.ranked) or 1)) / quantile(0.975)
+        wider = quantile(1 - 0.025 / (among or len(self.candidates))) / quantile(0.975)
         low, high = found.interval
         centre, half = (low + high) / 2, (high - low) / 2 * wider
         rounding = 1e-9 * abs(self.common.logged_value)
@@ -94,44 +100,43 @@ class Findings:
                 f"{'Up to ' * (len(beyond) > 1)}{percent(max(beyond))} of a policy's decisions come later in an "
                 "episode than any logged one. That part of its value assumes that things go on as they did."
             )
-        if len(self.ranked) > 1:
+        if len(self.candidates) > 1:
             notes.append(
-                f"The verdict allows for picking the best of {len(self.ranked)} policies. The numbers do not, so the "
-                "best one's lead tends to be a little too large."
+                f"The verdict allows for picking the best of {len(self.candidates)} policies. The numbers do not, "
+                "so the best one's lead tends to be a little too large."
             )
         return [*notes, limits(self.common, "An interval")]
 
     def verdict(self) -> str:
         """One sentence, which claims no more than the intervals show."""
-        valued = [name for name in self.ranked if math.isfinite(self.estimates[name].value)]
-        if not valued:
-            if self.ranked or not math.isfinite(self.common.value):
-                return "The log gives no value, so there is no verdict."
+        valued = [name for name in self.candidates if math.isfinite(self.estimates[name].value)]
+        if not self.candidates and math.isfinite(self.common.value):
             return f"The logged policy earns {self._told(self.common)}."
-        best = self.winner or valued[0]
-        if best not in self.gains or not math.isfinite(self.gains[best].value):
-            earns = self._told(self.estimates[best])
-            logged = self.digits.number(self.common.logged_value)
-            return f"{_called(best)} earns an estimated {earns}, and the logged policy earned {logged}."
-        gain = self.gains[best]
-        told = self._told(gain, signed=True)
+        if not valued:
+            return "The log gives no value, so there is no verdict."
+        best, digits = self.winner or valued[0], self.digits
+        name, gain = self._subject(best), self.gains.get(best)
+        opening = name[0].upper() + name[1:]
+        if gain is None or not math.isfinite(gain.value):
+            earns, logged = self._told(self.estimates[best]), digits.number(self.common.logged_value)
+            return f"{opening} earns an estimated {earns}, and the logged policy earned {logged}."
         if self.winner is not None:
-            more = (
-                f"{self.digits.number(gain.value)} more than the logged policy (95% interval {self.digits.span(gain)})"
-            )
-            return f"{_called(best)} earns {more}{self._over_the_others(best)}."
-        alone = len(self.ranked) == 1
-        if all(self.sign(each) < 0 for each in self.gains.values()):
-            if alone:
-                return f"{_called(best)} earns less than the logged policy: the difference is {told}."
-            return f"Every policy here earns less than the logged one; the closest is {_called(best)}, at {told}."
-        if alone:
-            return f"The log cannot tell {_called(best)} from the logged policy: the difference is {told}."
-        luck = f", which the best of {len(self.ranked)} could reach by luck" if gain.interval[0] > 0 else ""
-        return f"No policy is shown to beat the logged one; the highest is {_called(best)}, at {told}{luck}."
+            more = f"{digits.number(gain.value)} more than the logged policy (95% interval {digits.span(gain)})"
+            return f"{opening} earns {more}{self._over_the_others(best)}."
+        told, worse = self._told(gain, signed=True), all(self.sign(self.gains[each]) < 0 for each in self.candidates)
+        if len(self.candidates) == 1:
+            claim = f"{opening} earns less than" if worse else f"The log cannot tell {name} from"
+            return f"{claim} the logged policy: the difference is {told}."
+        if worse:
+            return f"Every policy here earns less than the logged one; the closest is {name}, at {told}."
+        luck = f", which the best of {len(self.candidates)} could reach by luck" if gain.interval[0] > 0 else ""
+        return f"No policy is shown to beat the logged one; the highest is {name}, at {told}{luck}."
+
+    def _subject(self, name: str) -> str:
+        return _called(name)
 
     def _over_the_others(self, best: str) -> str:
-        others = [name for name in self.ranked if name != best]
+        others = [name for name in self.candidates if name != best]
         if rivals := [_called(name) for name in others if self.sign(self._between(best, name)) <= 0]:
             return f", but it is not shown to beat {listed(rivals)}"
         if len(others) > 1:
@@ -160,6 +165,24 @@ class Findings:
             f"Ridge: {spanned('ridge', '.3g')}. {max(every, key=lambda each: each.ridge).ridge_reason}",
             "The value is doubly robust, and cross-fitted by episode." if common.features == "learned" else shrinkage,
         ]
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedFindings(Findings):
+    """The verdict is on the model's own policy, which is the first of the `estimates`."""
+
+    model: LearnedModel = None
+
+    @cached_property
+    def ranked(self) -> list[str]:
+        return list(self.estimates)
+
+    @property
+    def candidates(self) -> list[str]:
+        return self.ranked[:1]
+
+    def _subject(self, name: str) -> str:
+        return "the learned policy" if self.model.rules is None else f"the policy of {name}"
 
 
 def _called(name: str) -> str:

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, tostring
 from untriad._base.errors import InputError
 from untriad._base.files import replacing
 from untriad.reports import sections
-from untriad.reports.findings import Findings
+from untriad.reports.findings import Findings, LearnedFindings
 from untriad.reports.markup import bullets, tag
 from untriad.reports.wording import quantity
 
@@ -64,6 +64,7 @@ def write_page(path: str | os.PathLike[str], findings: Findings) -> None:
         tag("section.cautions", tag("h2", "Read this first"), bullets(cautions)) if cautions else None,
         sections.values(findings),
         sections.segments(findings),
+        *(sections.policy(findings.model) if isinstance(findings, LearnedFindings) else ()),
         sections.coverage(findings),
         sections.provenance(findings),
         tag("footer", f"Made with untriad {version('untriad')}."),

@@ -1,11 +1,12 @@
 """The sections of the page."""
 
 import math
+from collections.abc import Iterator, Mapping
 from xml.etree.ElementTree import Element
 
 from untriad.reports.findings import LOGGED, NOTABLE, Findings
 from untriad.reports.markup import Content, Group, Mark, bar, bullets, forest, table, tag
-from untriad.reports.wording import Digits, Estimate, Measured, percent, segment_name
+from untriad.reports.wording import Digits, Estimate, LearnedModel, Measured, percent, segment_name
 
 _TONES = {1: "better", 0: "unsure", -1: "worse"}
 _MOST_BARS = 12
@@ -78,6 +79,50 @@ def segments(findings: Findings) -> Element | None:
     return _section("For whom", tag("p.note", note), forest(groups, 0, digits, signed=True))
 
 
+def policy(model: LearnedModel) -> Iterator[Element]:
+    """What a learned policy does, what it relies on, and where it differs from the log."""
+    if model.rules is not None:
+        rows = [
+            (f"{place}.", each.condition, tag("b", str(each.action)), percent(each.share))
+            for place, each in enumerate(model.rules, 1)
+        ]
+        note = tag("p.note", "The first rule that holds decides. Its share is of the logged decisions.")
+        yield _section("The rules", note, table(("", "If", "Then", "Share"), rows, "table.rules"))
+    if model.importance:
+        yield _importance(model.importance)
+    if model.departures is not None:
+        regions = [
+            tag(
+                "li",
+                tag("b", each.condition),
+                f" ({percent(each.share)} of decisions): it takes “{each.action}” {each.policy_rate:.0%} of the time, "
+                f"against {each.logged_rate:.0%} in the log, mostly in place of “{each.instead_of}”.",
+            )
+            for each in model.departures.regions
+        ]
+        changes = [
+            (f"{each.logged} → {each.policy}", bar((each.share, "policy")), percent(each.share))
+            for each in model.departures.changes
+        ]
+        yield _section(
+            "Where it differs from the log",
+            tag("p", f"It takes another action in {percent(model.departures.share)} of the logged decisions."),
+            tag("ul", *regions) if regions else None,
+            table(("Log → policy", "", "Share"), changes, "table.bars") if changes else None,
+        )
+
+
+def _importance(shares: Mapping[str, float]) -> Element:
+    if not any(shares.values()):
+        return _section("What it relies on", tag("p", "No column of the state changes what it earns."))
+    ranked = sorted(shares.items(), key=lambda item: -item[1])
+    if len(rest := ranked[_MOST_BARS - 1 :]) > 1:
+        ranked[_MOST_BARS - 1 :] = [(f"{len(rest):,} other columns", sum(share for _, share in rest))]
+    rows = [(name, bar((share, "policy")), percent(share)) for name, share in ranked]
+    note = "Each column's share of what the policy loses when it is given that column from another logged decision."
+    return _section("What it relies on", tag("p.note", note), table(("Column", "", "Importance"), rows, "table.bars"))
+
+
 def coverage(findings: Findings) -> Element:
     note = (
         "A decision is uncovered if the log all but never took that action in such a state. Its worth is a guess. "
@@ -88,7 +133,7 @@ def coverage(findings: Findings) -> Element:
         each = findings.estimates[name]
         share = "coverage unknown" if math.isnan(each.uncovered) else f"{percent(each.uncovered)} uncovered"
         summary = tag("summary", tag("b", tag("bdi", name)), f": {share}")
-        shown = name == (findings.winner or names[0]) or each.uncovered > NOTABLE
+        shown = name == names[0] or each.uncovered > NOTABLE
         content.append(tag("details", summary, *_actions(each), **({"open": ""} if shown else {})))
     return _section("How far the log covers each policy", tag("p.note", note), *content)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 from untriad._base.status import Status
-from untriad.reports.findings import LOGGED, NOTABLE, Findings
+from untriad.reports.findings import LOGGED, NOTABLE, Findings, LearnedFindings
 from untriad.reports.wording import (
     UNKNOWN,
     Digits,
@@ -39,6 +39,16 @@ def estimate_lines(estimate: Estimate) -> list[Line]:
     return _framed(Findings({estimate.policy: estimate}), _answer(estimate))
 
 
+def model_lines(findings: LearnedFindings) -> list[Line]:
+    rules = list(findings.model.rules or ())
+    texts = [
+        f"{'if ' * (each is not rules[-1])}{each.condition}: {each.action} ({percent(each.share)})" for each in rules
+    ]
+    heading = "The rules, in order, each with its share of the logged decisions"
+    answer = _answer(findings.common, findings.model.unrestricted)
+    return _framed(findings, answer, _section(heading, texts) if rules else [])
+
+
 def comparison_lines(findings: Findings) -> list[Line]:
     notes = [Line(note) for note in findings.notes()]
     return _framed(findings, [Line(findings.verdict(), "answer")], _values(findings), _leads(findings), notes)
@@ -61,7 +71,7 @@ def _section(heading: str, facts: Iterable[str]) -> list[Line]:
     return [Line(heading, "heading"), *(Line(f"  {fact}", indent=4) for fact in facts)]
 
 
-def _answer(estimate: Estimate) -> list[Line]:
+def _answer(estimate: Estimate, unrestricted: Estimate | None = None) -> list[Line]:
     def span(interval: tuple[float, float]) -> str:
         low, high = (rounded(end, estimate) for end in interval)
         return UNKNOWN if low == high == UNKNOWN else f"{low} to {high}"
@@ -77,6 +87,7 @@ def _answer(estimate: Estimate) -> list[Line]:
         "95% interval": span(estimate.interval),
         "Logged policy": rounded(estimate.logged_value, estimate),
         "Improvement": measured(estimate.improvement),
+        "Unrestricted": unrestricted and f"{measured(unrestricted)}, with no limit on the rules",
         "Cross-check": sampled and f"{sampled}, by importance sampling",
         "Uncovered": UNKNOWN if math.isnan(estimate.uncovered) else f"{percent(estimate.uncovered)} of its decisions",
         "Beyond the log": beyond if estimate.beyond_log > NOTABLE else None,

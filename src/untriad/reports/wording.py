@@ -8,6 +8,7 @@ from typing import Any
 # Those of `offline`, which show themselves through this package.
 Estimate = Any
 Measured = Any
+LearnedModel = Any
 
 UNKNOWN = "unknown"
 _MOST_DIGITS = 10
