@@ -2,6 +2,7 @@
 
 python benchmarks/logs_accuracy.py intervals
 python benchmarks/logs_accuracy.py safety
+python benchmarks/logs_accuracy.py differences
 python benchmarks/logs_accuracy.py sepsis FOLDER
 
 FOLDER holds the model of the `icu-sepsis` package as problem.npz, whose `policy` is the half-optimal one, and
@@ -22,6 +23,8 @@ import untriad as ut
 from untriad.problems import optimal_values, policy_values
 
 Case = tuple[str, Callable[[int], ut.Log], Any, dict[str, Any], float]
+
+LOGGERS, SIZES = ("uniform", "arbitrary", "softmax", "80% best"), (300, 1500, 10_000)
 
 
 def bandit(chances: np.ndarray, behavior: np.ndarray, rows: int) -> Callable[[int], ut.Log]:
@@ -90,20 +93,12 @@ def intervals(logs: int) -> None:
 def safety(logs: int, first: int, features: str) -> None:
     """Each log has a random problem of its own. Gains are shares of what the best policy gains over the logger."""
     print("| logger | rows | mean gain | harms | improvement claimed | its interval held |\n|---|---|---|---|---|---|")
-    for logger, rows in product(("uniform", "arbitrary", "softmax", "80% best"), (300, 1500, 10_000)):
+    for logger, rows in product(LOGGERS, SIZES):
         found = []
         for seed in range(first, first + logs):
             rng = np.random.default_rng(seed)
-            states, actions = int(rng.integers(5, 60)), int(rng.integers(2, 7))
-            problem = ut.random_problem(states, actions, seed=seed, successors=int(rng.integers(1, 6)))
-            best = optimal_values(problem)
-            odds = {
-                "uniform": np.ones((states, actions)),
-                "arbitrary": rng.dirichlet(np.full(actions, 0.5), states) + 0.01,
-                "softmax": np.exp(2 * best.policy + rng.normal(size=(states, actions))),
-                "80% best": 0.8 * best.policy + 0.2 / actions,
-            }[logger]
-            behavior = odds / odds.sum(axis=1, keepdims=True)
+            problem, behavior = random_logger(logger, rng, seed)
+            best, (states, actions) = optimal_values(problem), behavior.shape
             chosen = partial(mixtures, rng.normal(size=(states, states))) if features == "mixed" else features
             model = ut.learn(noisy(problem, behavior, rows, seed), discount=problem.discount, features=chosen)
             policy = np.eye(actions)[model.predict(np.arange(states)).astype(int)]
@@ -114,6 +109,52 @@ def safety(logs: int, first: int, features: str) -> None:
             found.append((share, share < -0.05, low > 0, low <= gain <= high))
         mean, (harms, claims, held) = np.mean(found, axis=0)[0], np.sum(found, axis=0)[1:].astype(int)
         print(f"| {logger} | {rows:,} | {mean:.2f} | {harms} of {logs} | {claims} | {held} |", flush=True)
+
+
+def random_logger(kind: str, rng: np.random.Generator, seed: int) -> tuple[ut.Problem, np.ndarray]:
+    states, actions = int(rng.integers(5, 60)), int(rng.integers(2, 7))
+    problem = ut.random_problem(states, actions, seed=seed, successors=int(rng.integers(1, 6)))
+    best = optimal_values(problem).policy
+    odds = {
+        "uniform": np.ones((states, actions)),
+        "arbitrary": rng.dirichlet(np.full(actions, 0.5), states) + 0.01,
+        "softmax": np.exp(2 * best + rng.normal(size=(states, actions))),
+        "80% best": 0.8 * best + 0.2 / actions,
+    }[kind]
+    return problem, odds / odds.sum(axis=1, keepdims=True)
+
+
+def differences(logs: int, first: int) -> None:
+    """For each pair of policies: the logs whose interval held, and its median width as a share of the unpaired one."""
+    pairs = [("best", "logged"), ("best", "uniform"), ("best", "90% best"), ("best", "one changed"), ("near", "logged")]
+    print("| logger | rows |", " | ".join(map(" − ".join, pairs)), "|\n|" + "---|" * (2 + len(pairs)))
+    for logger, rows in product(LOGGERS, SIZES):
+        found = []
+        for seed in range(first, first + logs):
+            problem, behavior = random_logger(logger, np.random.default_rng(seed), seed)
+            best, uniform = optimal_values(problem).policy, np.full_like(behavior, 1 / behavior.shape[1])
+            policies = {
+                "best": best,
+                "uniform": uniform,
+                "90% best": 0.9 * best + 0.1 * uniform,
+                "one changed": np.vstack([np.roll(best[0], 1), best[1:]]),
+                "near": 0.9 * behavior + 0.1 * best,
+            }
+            truths = {
+                name: policy_values(problem, each).value for name, each in (policies | {"logged": behavior}).items()
+            }
+            both = ut.compare(
+                noisy(problem, behavior, rows, seed), policies, discount=problem.discount, features="tabular"
+            )
+            for one, other in pairs:
+                low, high = both.difference(one, other).interval
+                unpaired = np.hypot(*(np.ptp(both.estimates[each].interval) for each in (one, other)))
+                found.append((low <= truths[one] - truths[other] <= high, (high - low) / unpaired))
+        held, widths = np.reshape(found, (logs, len(pairs), 2)).T
+        cells = (
+            f"{a:.0f} of {logs}, {b:.2f}" for a, b in zip(held.sum(axis=1), np.median(widths, axis=1), strict=True)
+        )
+        print(f"| {logger} | {rows:,} |", " | ".join(cells), "|", flush=True)
 
 
 def mixtures(table: np.ndarray, states: np.ndarray) -> np.ndarray:
@@ -189,15 +230,17 @@ def sepsis(folder: Path, logs: int, first: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("study", choices=["intervals", "safety", "sepsis"])
+    parser.add_argument("study", choices=["intervals", "safety", "differences", "sepsis"])
     parser.add_argument("folder", type=Path, nargs="?", default=Path())
     parser.add_argument("--logs", type=int)
-    parser.add_argument("--first-seed", type=int, default=0, help="of the safety and sepsis logs")
+    parser.add_argument("--first-seed", type=int, default=0, help="of all but the intervals' logs")
     parser.add_argument("--features", default="tabular", choices=["tabular", "mixed"], help="in the safety study")
     options = parser.parse_args()
     if options.study == "intervals":
         intervals(options.logs or 100)
     elif options.study == "safety":
         safety(options.logs or 40, options.first_seed, options.features)
+    elif options.study == "differences":
+        differences(options.logs or 40, options.first_seed)
     else:
         sepsis(options.folder, options.logs or 20, options.first_seed)

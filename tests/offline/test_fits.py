@@ -29,13 +29,9 @@ def test_the_fixed_point_is_the_papers(features, states, average, ridge):
     problem = ut.random_problem(states, 3, seed=0, successors=3)
     log = ut.write_log(problem, steps=400)
     settings = checked(False, None if average else 0.9, average, "batch", None, ridge, 2.0, 0)
-    stats = Estimator(
-        log, policy_for_log(problem.policy, log), settings.features_for(features, log), settings, None
-    ).pilot
-
-    def choice(states):
-        return states.policy
-
+    policy = policy_for_log(problem.policy, log)
+    stats = Estimator(log, [policy], settings.features_for(features, log), settings, None).pilot
+    (choice,) = stats.choices
     fit = fit_policy(stats, settings.algorithm, stats.bootstrap(choice), 2.0, ridge)
     design = LogDesign(stats.dataset, fit)
     (steps,) = design
@@ -75,7 +71,7 @@ def test_sums_that_are_updated_and_added_up_are_those_of_the_rows(features):
         episode=np.arange(900),
     )
     settings = checked(True, 0.9, False, "batch", None, 0.0, 1.0, 0)
-    stats = Estimator(log, None, settings.features_for(features, log), settings, None).pilot
+    stats = Estimator(log, (), settings.features_for(features, log), settings, None).pilot
     (rows,) = log.chunks()
     x, following = (dense(stats.dataset.features.with_constant(each)) for each in (rows.states, rows.next_states))
     for _ in range(3):

@@ -28,18 +28,18 @@ class Coverage:
         self._stats, self._random = stats, np.random.default_rng(seed)
         self._open: tuple[States, Floats, Floats] | None = None
         self._decisions, self._unsupported = np.zeros(stats.shape[1]), np.zeros(stats.shape[1])
-        self._starts = 0.0 if stats.task.average else 1 / max(stats.dataset.log.n_episodes * stats.dataset.share, 1)
         self._guessed = np.zeros(0)  # the unsupported decisions in each state of a table
         # Weighted draws with replacement, kept up as the batches pass.
         self._queries = np.zeros((_QUERIES, len(stats.dataset.log.schema.columns)))
         self._policies = np.zeros((_QUERIES, stats.shape[1]))
 
-    def add(self, states: States, policy: Floats, arrivals: np.ndarray) -> None:
+    def add(self, states: States, policy: Floats, starts: Floats, arrivals: np.ndarray) -> None:
+        """`starts` are the states' shares of the first decision, and `arrivals` this batch's of the later ones."""
         if self._open is not None and self._open[0] is states:
             self._open[2][:] += arrivals
         else:
             self._close()
-            self._open = (states, policy, arrivals + self._starts * states.starts)
+            self._open = (states, policy, arrivals + starts)
 
     def _close(self) -> None:
         if self._open is None:

@@ -1,6 +1,6 @@
-"""A log as batches of rows that refer to states, each with its features, allowed actions and policy.
+"""A log as batches of rows that refer to states, each with its features and allowed actions.
 
-Countable states share one `States`, so that features and policy are worked out once for each.
+Countable states share one `States`, so that features and policies are worked out once for each.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,6 @@ from untriad.features import FeatureMap
 from untriad.logs import Chunk, Log
 from untriad.offline.influence import Groups
 from untriad.offline.task import Task
-from untriad.policies.policy import Policy
 from untriad.solvers.chains import Mixing
 
 Numbers = NDArray[np.int32]
@@ -33,7 +32,7 @@ class States:
     encoded: Floats  # m×k
     features: Matrix  # m×(p + 1): φ(s), then 1
     allowed: Flags | None  # m×A
-    policy: Floats | None  # m×A; None in control
+    policy: Floats | None  # m×A: the log's policy column, if that is to be valued
     starts: Floats  # m: the episodes that begin here
 
     @cached_property
@@ -86,12 +85,13 @@ class _Table:
 
 
 class Dataset:
-    """A random `share` of the log's groups. It is `held` in memory, or read again for every pass."""
+    """A random `share` of the log's groups. It is `held` in memory, or read again for every pass.
 
-    def __init__(
-        self, log: Log, features: FeatureMap, policy: Policy | None, task: Task, tabular: bool, seed: int
-    ) -> None:
-        self.log, self.features, self.policy, self.task = log, features, policy, task
+    With `column`, its states have the log's policy column.
+    """
+
+    def __init__(self, log: Log, features: FeatureMap, column: bool, task: Task, tabular: bool, seed: int) -> None:
+        self.log, self.features, self._column, self.task = log, features, column, task
         self.n_actions, self.tabular, self.countable = len(log.actions), tabular, tabular
         probe = features.transform(log.sample(2000, seed))
         self.dense = isinstance(probe, np.ndarray)
@@ -104,7 +104,7 @@ class Dataset:
         self.leading: NDArray[np.intp] | None = None  # the only features that are fitted, the constant last
         self.row_bytes = 12 * self.entries + 8 * len(log.schema.columns) + 40 * self.n_actions + 64
         self._groups = Groups(log, task, seed)
-        self.n_groups = self._groups.count
+        self.n_groups, self.by_episode = self._groups.count, self._groups.by_episode
         self._held: list[Batch] | None = None
         self.share, self.mixing = 1.0, Mixing()
 
@@ -150,10 +150,9 @@ class Dataset:
             yield _Table.joined([here, there[others], start]), batch
 
     def _tables(self, chunk: Chunk) -> tuple[_Table, _Table]:
-        given = self.policy is not None and self.policy.from_column
         return (
-            _Table(chunk.states, chunk.mask, chunk.policy if given else None),
-            _Table(chunk.next_states, chunk.next_mask, chunk.next_policy if given else None),
+            _Table(chunk.states, chunk.mask, chunk.policy if self._column else None),
+            _Table(chunk.next_states, chunk.next_mask, chunk.next_policy if self._column else None),
         )
 
     def _listed(self) -> Iterator[Batch]:
@@ -162,7 +161,7 @@ class Dataset:
             starts = np.bincount(batch.at[batch.first], minlength=len(table.encoded)).astype(float)
             if self.n_groups < self._groups.count:
                 batch = batch.only(batch.group < self.n_groups)
-            needed = np.zeros(len(starts), bool) if self._groups.by_episode else starts > 0
+            needed = np.zeros(len(starts), bool) if self.by_episode else starts > 0
             needed[batch.at] = needed[batch.to] = True
             if needed.any():
                 numbers = np.cumsum(needed, dtype=np.int32) - 1
@@ -192,8 +191,4 @@ class Dataset:
         return [replace(batch, states=states) for batch in batches]
 
     def _states_of(self, table: _Table, starts: Floats) -> States:
-        features = self.features.with_constant(table.encoded)
-        policy = table.policy
-        if policy is None and self.policy is not None:
-            policy = self.policy.probabilities(table.encoded, table.allowed)
-        return States(table.encoded, features, table.allowed, policy, starts)
+        return States(table.encoded, self.features.with_constant(table.encoded), table.allowed, table.policy, starts)

@@ -42,14 +42,15 @@ class LogDesign:
         for batch in self._dataset.batches():
             states = batch.states
             features = sparse.csr_array(states.features)
-            allowed = candidates(self._pilot.stats, states) if states.policy is None else None
+            policy = None if self._pilot.algorithm.control else self._pilot.bootstrap.choice(states)
+            allowed = candidates(self._pilot.stats, states) if policy is None else None
             for start in range(0, len(batch.at), stride):
                 rows = slice(start, start + stride)
                 to = batch.to[rows]
-                if states.policy is None:
+                if policy is None:
                     following = self._pairs(features[np.repeat(to, actions)], np.tile(np.arange(actions), len(to)))
                 else:
-                    following = self._mixed(features[to], sparse.csr_array(states.policy[to]))
+                    following = self._mixed(features[to], sparse.csr_array(policy[to]))
                 yield Steps(
                     self._pairs(features[batch.at[rows]], batch.actions[rows]),
                     batch.rewards[rows],

@@ -12,7 +12,10 @@ def difference(first: Estimate, second: Estimate) -> Measured:
     """`first` less `second`, with a 95% interval."""
     value, (low, high), (other_low, other_high) = first.value - second.value, first.interval, second.interval
     widest = low - other_high, high - other_low
-    if not len(first.moves) == len(second.moves) > 1 or not np.isfinite([*widest, *first.moves, *second.moves]).all():
+    if first is second and math.isfinite(value):
+        return Measured(0.0, (0.0, 0.0))
+    comparable = len(first.moves) == len(second.moves) > 1
+    if not (comparable and all(np.isfinite(each).all() for each in (widest, first.moves, second.moves))):
         return Measured(value, widest)
     reach = float(stdtrit(len(first.moves) - 1, 0.975)) * math.sqrt(len(first.moves))
     mine, theirs, paired = (

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Protocol
 
 from untriad._base.errors import InputError, whole
@@ -86,16 +87,21 @@ def compare(
 
 def _named(policies: Any) -> dict[str, Any]:
     if isinstance(policies, list | tuple):
-        words = str | os.PathLike | int | float
+        words = str | os.PathLike | Real
         pairs = [(str(each) if isinstance(each, words) else f"policy {i}", each) for i, each in enumerate(policies, 1)]
     elif isinstance(policies, Mapping):
         pairs = [(str(name), each) for name, each in policies.items()]
     else:
         raise InputError(f"policies must be a dict from names to policies, or a list, not {type(policies).__name__}.")
     whole("The number of policies", len(pairs), high=MAX_POLICIES)
-    named = {name: each for name, each in pairs if not (name.lower() == LOGGED and _is_logged(each))}
-    if LOGGED in named:
-        raise InputError(f"The name {LOGGED!r} stands for the policy that made the log. Give yours another.")
+    named: dict[str, Any] = {}
+    for name, each in pairs:
+        if name.lower() == LOGGED and not _is_logged(each):
+            raise InputError(f"The name {name!r} stands for the policy that made the log. Give yours another.")
+        if name in named and isinstance(policies, Mapping):
+            raise InputError(f"Two policies are named {name!r}.")
+        if name.lower() != LOGGED:
+            named[name] = each
     return named | {LOGGED: LOGGED}
 
 
@@ -114,13 +120,12 @@ def _estimates(
     log = log.as_quantities() if fixed is None else log
     policies = [policy_for_log(each, log) for each in given]
     segments = [] if place is None else divisions(log, place)
-    logged = policy_for_log(LOGGED, log)
-    jobs: list[tuple[Policy, Starts | None]] = [(policy, None) for policy in policies]
-    jobs += [
-        (policy, each.starts)
-        for each in segments
-        for policy in (logged, *policies)
-        if policy is logged or policy.name != LOGGED
+    logged = next((each for each in policies if each.name == LOGGED), None) or policy_for_log(LOGGED, log)
+    policies = [logged if each.name == LOGGED else each for each in policies]
+    jobs = [
+        (policy, starts)
+        for policy in dict.fromkeys([*policies, logged])
+        for starts in [None] * (policy in policies) + [each.starts for each in segments]
     ]
     evaluator: Evaluator
     if fixed is None:
@@ -128,13 +133,13 @@ def _estimates(
 
         evaluator = LearnedEvaluator(log, settings, stage(progress, 0, len(jobs) + 1))
     else:
-        evaluator = FixedEvaluator(log, fixed, settings, stage(progress, 0, len(jobs) + 1))
+        evaluator = FixedEvaluator(log, policies, fixed, settings, stage(progress, 0, len(jobs) + 1))
     found = {job: evaluator.estimate(*job, stage(progress, done, len(jobs) + 1)) for done, job in enumerate(jobs, 1)}
 
     def divided(policy: Policy) -> Estimate:
         parts = []
         for label, share, starts in segments:
-            own, base = found[logged if policy.name == LOGGED else policy, starts], found[logged, starts]
+            own, base = found[policy, starts], found[logged, starts]
             parts.append(
                 Segment(label, share, own.value, own.interval, base.value, difference(own, base), own.uncovered)
             )

@@ -10,6 +10,7 @@ from untriad._base.arrays import Flags, Floats
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm
 from untriad.offline.dataset import States
+from untriad.offline.induction import Induction, Span, beyond_log
 from untriad.offline.regression import Regression
 from untriad.offline.statistics import Bootstrap, Choice, Statistics
 from untriad.offline.tabular.system import TableSystem
@@ -43,6 +44,7 @@ class Fit(Operator):
     margin: float = 0.0  # of stability; positive if the update converges
     ridge_reason: str = "The ridge was given."
     system: TableSystem | None = None  # of a table that has been solved
+    induction: Induction | None = None  # within a horizon, in place of a fixed point
 
     @property
     def rewards(self) -> Floats:
@@ -63,6 +65,10 @@ class Fit(Operator):
 
     def solved(self) -> "Fit":
         """The fixed point of this policy, and whether the update reaches it."""
+        if self.stats.task.horizon is not None:
+            steps = Induction(self.stats, self.bootstrap, self.regression)
+            margin = float(np.isfinite(steps.weights).all())
+            return replace(self, weights=steps.weights, status=status_of(margin), margin=margin, induction=steps)
         # Solving for the change from a constant makes the accuracy independent of the rewards' level.
         start, stats, system = replace(self, weights=self.stats.flat), self.stats, None
         if stats.dataset.tabular:  # a table only averages, so it is always stable
@@ -101,10 +107,24 @@ class Fit(Operator):
     @cached_property
     def importance(self) -> krylov.Solved:
         """Weights whose prediction for a row is the value's derivative by that row's reward."""
+        if self.induction is not None:
+            return krylov.Solved(self.induction.importance, True, np.zeros((1, 0)))
         right = self.regress(self.bootstrap.readout)
         if self.system is not None:
             return self.system.behind(right)
         return krylov.solve(lambda each: each - self.regress(self.bootstrap.behind(each)), right, self.gram, 1e-6)
+
+    @property
+    def spans(self) -> list[Span]:
+        if self.induction is not None:
+            return self.induction.spans
+        return [Span(self.importance.point, self.weights, self.weights)]
+
+    @property
+    def beyond_log(self) -> float:
+        if self.induction is not None:
+            return self.induction.beyond_log
+        return beyond_log(self.stats, self.bootstrap, self.regression, self.importance.point)
 
     @property
     def leaning(self) -> float:

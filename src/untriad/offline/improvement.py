@@ -98,7 +98,7 @@ def learn(
         model = LearnedModel(learned, log.actions, weights, None, estimate.to_dict(), estimate=estimate)
         return _finished(model, ruled, log, sample)
     sample = Decisions.of(log, settings.seed)
-    estimator = Estimator(log, None, fixed, settings, progress)
+    estimator = Estimator(log, (), fixed, settings, progress)
     splits = _splits(estimator.folds)
     learner = learner_for(estimator, splits)
     found, policies, folds = _held_out(learner, splits, estimator)

@@ -45,8 +45,11 @@ class Influence:
         self.skew = self.hidden = self.freedom = 0.0
         self.starts = 0.0  # the variance that comes from which start states were drawn
 
-    def add(self, group: np.ndarray, omega: Floats, delta: Floats, leverage: Floats) -> None:
-        moves = omega * delta
+    def add(
+        self, group: np.ndarray, omega: Floats, delta: Floats, leverage: Floats, moves: Floats | None = None
+    ) -> None:
+        """`moves` are given where a row counts at several steps, with another error at each."""
+        moves = omega * delta if moves is None else moves
         self.rows += np.bincount(group, minlength=len(self.rows))
         self.moves += np.bincount(group, moves, len(self.rows))
         self.omega += _powers(omega)

@@ -10,7 +10,7 @@ import numpy as np
 from untriad._base.arrays import Floats
 from untriad._base.status import Status
 from untriad.offline.estimator import Estimator
-from untriad.offline.fits import NO_RIDGE, Fit, Plan, fault, fit_control, with_ridge
+from untriad.offline.fits import NO_RIDGE, Fit, Plan, fault, fit_control, fit_policy, greedy_under, with_ridge
 from untriad.offline.settings import Settings
 from untriad.offline.shrinkage import PILOT, for_policy
 from untriad.offline.statistics import Statistics
@@ -35,39 +35,62 @@ class Learner(Protocol):
 
 
 def learner_for(estimator: Estimator, splits: list[Split]) -> Learner:
-    plain = estimator.dataset.tabular and estimator.solver == "batch" and not estimator.settings.ridge
-    return _TableLearner(estimator) if plain else _FeatureLearner(estimator, splits)
+    """A policy is the same at every step, so within a horizon it is learned for a discount that looks as far."""
+    onward = estimator if estimator.task.horizon is None else estimator.onward()
+    if estimator.dataset.tabular and estimator.solver == "batch" and not estimator.settings.ridge:
+        return _TableLearner(onward, estimator)
+    return _FeatureLearner(onward, [(seen.under(onward.task), rest.under(onward.task)) for seen, rest in splits])
 
 
 class _TableLearner:
+    """It plans for the task of `estimator`. That of `asked` may have a horizon instead."""
+
     diverged = False
 
-    def __init__(self, estimator: Estimator) -> None:
-        stats, self._settings = estimator.pilot, estimator.settings
-        logged = estimator.logged_fit.weights[:, 0]
-        self._logged = logged.take(stats.pairs.cell_of) + logged[-1]
+    def __init__(self, estimator: Estimator, asked: Estimator) -> None:
+        stats, self._settings, self._asked = estimator.pilot, estimator.settings, asked
+        self._task, self._logged = estimator.task, _logged_values(estimator)
         self._prior, self._noise = None, 0.0
         if self._settings.shrinkage is None:
             evidence = Evidence(stats, self._logged)
             self._prior, self._noise = Prior.fit(evidence), evidence.typical_scale * math.sqrt(evidence.noise)
-        planner = self._planner(stats)
+        planner = self._planner(stats, self._logged)
         weights, self._values, status = planner.solve(None, estimator.stage(0.25, 0.45))
         typical = np.quantile(planner.shrinkage, 0.5, weights=stats.pairs.counts, method="inverted_cdf")
         reason = NO_RIDGE if self._settings.ridge is None else Fit.ridge_reason
-        self._final = Plan(stats, weights, status, float(typical), 0.0, reason)
+        self._shrinkage = float(typical)
+        self._final = Plan(stats, self._within_horizon(asked.pilot, weights), status, self._shrinkage, 0.0, reason)
 
-    def _planner(self, stats: Statistics) -> Planner:
+    def _planner(self, stats: Statistics, logged: Floats) -> Planner:
         prior, pairs = self._prior, stats.pairs
         if prior is None:
             zeros = np.zeros(len(pairs.counts))
-            return Planner(stats, zeros + (self._settings.shrinkage or 0.0), zeros, self._logged, 0.0)
-        return Planner(stats, prior.shrinkage(pairs), prior.handicaps(pairs), self._logged, self._noise)
+            return Planner(stats, zeros + (self._settings.shrinkage or 0.0), zeros, logged, 0.0)
+        return Planner(stats, prior.shrinkage(pairs), prior.handicaps(pairs), logged, self._noise)
+
+    def _within_horizon(self, stats: Statistics, weights: Floats) -> Floats:
+        """The first step of backward induction instead, if that policy does better on the fitted model."""
+        if stats.task.horizon is None:
+            return weights
+
+        def worth(table: Floats) -> float:
+            bootstrap = stats.bootstrap(greedy_under(stats, table))
+            return fit_policy(stats, self._settings.evaluator, bootstrap, self._shrinkage, 0.0).value
+
+        return max(self._planner(stats, _logged_values(self._asked)).induced(stats.task.horizon), weights, key=worth)
 
     def on(self, seen: Statistics, report: Callable[[float], None]) -> Floats:
-        return self._planner(seen).solve(self._values, report)[0]
+        weights = self._planner(seen.under(self._task), self._logged).solve(self._values, report)[0]
+        return self._within_horizon(seen, weights)
 
     def final(self) -> Plan:
         return self._final
+
+
+def _logged_values(estimator: Estimator) -> Floats:
+    """In each state of a table."""
+    weights = estimator.logged_fit.weights[:, 0]
+    return weights.take(estimator.pilot.pairs.cell_of) + weights[-1]
 
 
 class _FeatureLearner:
@@ -79,7 +102,7 @@ class _FeatureLearner:
         self._fit, self.diverged = fit, fit.status == Status.DIVERGED
 
     def on(self, seen: Statistics, report: Callable[[float], None]) -> Floats:
-        fit = self._fit
+        fit, seen = self._fit, seen.under(self._estimator.task)
         own = fit_control(seen, self._settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
         if own.status != Status.CONVERGED:
             own = _controlled(seen, replace(self._settings, ridge=None), fit.shrinkage)
@@ -90,7 +113,7 @@ class _FeatureLearner:
         if estimator.solver == "stream":
             fit, _ = estimator.streamed(fit)
         elif fit.stats.dataset is not estimator.dataset and not self.diverged:
-            whole = Statistics(estimator.dataset)
+            whole = Statistics(estimator.dataset).under(estimator.task)
             refit = fit_control(whole, self._settings.algorithm, fit.shrinkage, fit.ridge, fit.weights)
             fit = replace(refit, ridge_reason=fit.ridge_reason)
             if fault(fit) and self._settings.ridge is None:

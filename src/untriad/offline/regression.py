@@ -7,7 +7,8 @@ and a constant added to the rewards moves only that row. Sums over the log, such
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -40,6 +41,7 @@ class Penalties:
 class Regression:
     weights: Callable[[Floats], Floats]  # from Σx·target; a symmetric map
     leverage: Callable[[Matrix, int], Floats]  # of rows with these features and this action
+    leverages: WeakKeyDictionary[object, Floats] = field(default_factory=WeakKeyDictionary)  # of states met so far
 
 
 class Gram(ABC):

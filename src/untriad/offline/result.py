@@ -44,6 +44,8 @@ class Valuation:
     @classmethod
     def mean(cls, folds: list["Valuation"]) -> "Valuation":
         """Folds learn from each other's rows, so their errors are not independent. So the ends are just averaged."""
+        if any(math.isnan(each.value) for each in folds):
+            return cls.unknown(len(folds[0].decisions))
         errors = np.concatenate([each.errors for each in folds])
         means = {
             name: np.mean([vars(each)[name] for each in folds], axis=0) for name in vars(folds[0]) if name != "errors"

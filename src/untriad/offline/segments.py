@@ -32,7 +32,7 @@ def column_of(log: Log, name: Any) -> int:
         for wanted in (name, name.casefold(), f"state_{name.casefold()}"):
             if wanted in spelt:
                 return list(spelt).index(wanted)
-    error = unknown("state column for --by", name, names[:50])
+    error = unknown("state column for --by", name, [each.removeprefix("state_") for each in names[:50]])
     raise InputError(f"{error} A column of the log counts once --state names it.")
 
 
@@ -49,11 +49,14 @@ def divisions(log: Log, place: int) -> list[Division]:
             for each in column.decode(named).tolist()
         ]
         tests += [(label, partial(np.equal, each)) for label, each in zip(labels, named, strict=True)]
-        tests.append(("all others", lambda some: ~np.isin(some, named) & ~np.isnan(some)))
+        others = "all others"
+        while others in labels:
+            others = f"({others})"
+        tests.append((others, lambda some: ~np.isin(some, named) & ~np.isnan(some)))
     else:
         cuts = np.quantile(distinct, np.arange(1, _RANGES) / _RANGES, weights=counts, method="inverted_cdf")
-        cuts = np.unique(_short(cuts))
-        for low, high in pairwise([-np.inf, *cuts, np.inf]):
+        cuts = np.unique(np.maximum(cuts, distinct[1]))  # nothing lies below the least, however common it is
+        for low, high in pairwise([-np.inf, *_short(cuts, distinct[0]), np.inf]):
             label = (
                 f"below {high:.12g}"
                 if low == -np.inf
@@ -67,10 +70,11 @@ def divisions(log: Log, place: int) -> list[Division]:
     return [each for each in found if each.share > 0]
 
 
-def _short(cuts: Floats) -> Floats:
-    """The cuts, to as few digits as keep them well apart."""
-    gaps = np.diff(np.unique(cuts))
-    return cuts.round(1 - int(np.floor(np.log10(gaps.min())))) if len(gaps) else cuts
+def _short(cuts: Floats, least: float) -> list[float]:
+    """The cuts, each to as few digits as keep it well apart from its neighbours and from the `least` value."""
+    gaps = np.diff(cuts, prepend=least, append=np.inf)
+    digits = 1 - np.floor(np.log10(np.minimum(gaps[:-1], gaps[1:]))).astype(int)
+    return [round(cut, places) + 0.0 for cut, places in zip(cuts.tolist(), digits.tolist(), strict=True)]
 
 
 def _between(low: float, high: float, values: Floats) -> Flags:

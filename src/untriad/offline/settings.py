@@ -86,6 +86,8 @@ def checked(
     if horizon is not None:
         if average_reward:
             raise InputError("Give either a horizon (--horizon) or average reward (--average-reward), not both.")
+        if solver == "stream":
+            raise InputError("The stream solver cannot keep to a horizon (--horizon). Leave --solver at auto.")
         horizon, discount = whole("horizon", horizon, high=MAX_HORIZON), 1.0 if discount is None else discount
     if bool(average_reward) == (discount is not None):
         raise InputError("Give either a discount (--discount, from 0 to 1) or average reward (--average-reward).")

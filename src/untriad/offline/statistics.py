@@ -1,10 +1,12 @@
 """The sufficient statistics of a log, or of a fold of it. Weights and sums are tables, as in `regression`."""
 
+import copy
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +15,10 @@ from untriad._base.arrays import Flags, Floats, Matrix
 from untriad.offline.dataset import Batch, Dataset, States
 from untriad.offline.products import CrossMoments, Mixed, mixed, products, single
 from untriad.offline.regression import THIN, DenseGram, Gram, Penalties, Regression, SparseGram, TableGram
+from untriad.offline.segments import Starts
 from untriad.offline.tabular.pairs import Pairs
+from untriad.offline.task import Task
+from untriad.policies.policy import Policy
 from untriad.solvers.transitions import dense
 
 Choice = Callable[[States], Floats]  # a policy: the m×A probabilities in some states
@@ -68,27 +73,52 @@ class Bootstrap:
     ahead: Callable[[Floats], Floats]  # N
     behind: Callable[[Floats], Floats]  # Nᵀ
     readout: Floats  # its inner product with the weights is the policy's value
+    n_starts: float
+    starts: Starts | None = None  # those that the value is from, if not all
 
 
-def given(states: States) -> Floats:
-    """The policy that is being evaluated."""
-    assert states.policy is not None
-    return states.policy
+def choice_of(policy: Policy) -> Choice:
+    """It asks the policy once about each state that is held."""
+    known: WeakKeyDictionary[States, Floats] = WeakKeyDictionary()
+
+    def choice(states: States) -> Floats:
+        if policy.from_column:
+            assert states.policy is not None
+            return states.policy
+        if states not in known:
+            known[states] = policy.probabilities(states.encoded, states.allowed)
+        return known[states]
+
+    return choice
+
+
+def starts_in(states: States, starts: Starts | None) -> Floats:
+    """The episodes of a segment that begin in each state."""
+    return states.starts if starts is None else states.starts * starts(states.encoded)
 
 
 class Statistics:
     """Of the rows of `dataset` whose group is flagged in `groups`, or all of them. The start states are always all.
 
     If `members` of a held dataset divide those rows among them, their sums are added up and no row is read.
+    The pass over the rows also gives the N of `choices`, the first policies that will be valued.
     """
 
-    def __init__(self, dataset: Dataset, groups: Flags | None = None, members: Sequence["Statistics"] = ()) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        groups: Flags | None = None,
+        members: Sequence["Statistics"] = (),
+        choices: Sequence[Choice] = (),
+    ) -> None:
         self.dataset, self.groups, self.task, self._members = dataset, groups, dataset.task, members
+        self.choices = choices
+        self._regressions: dict[float, Regression] = {}  # without a ridge, by shrinkage; all policies share them
         self.shape = (dataset.features.size + 1, dataset.n_actions)
         most = _FEW_WEIGHTS if dataset.countable else min(MOST_MOMENTS, dataset.log.n_rows)
         self._explicit = not dataset.tabular and self.shape[0] * self.shape[1] <= most
-        self._given: CrossMoments | None = None  # under the dataset's own policy
-        self._kept: CrossMoments | None = None  # under the last of any other
+        self._given = {choice: CrossMoments(*self.shape) for choice in choices if self._explicit}
+        self._kept: CrossMoments | None = None  # under the last policy of control
         self._policies: Sequence[Floats | None] = ()  # for each of `_counts`, as `_kept` has them
         self._sums: list[Matrix] = _added(each._sums for each in members) if members else _added(self._summands())
         going, self.rewards, mean, *blocks = self._sums
@@ -105,12 +135,10 @@ class Statistics:
     def _summands(self) -> Iterator[list[Matrix]]:
         """Each batch's steps that go on, Σx·reward, Σx, and Σφφᵀ for each action."""
         dataset = self.dataset
-        if self._explicit and dataset.policy is not None:  # the same pass gives N
-            self._given = CrossMoments(*self.shape)
         for counts in self.counts():
             states, squares = counts.states, []
-            if self._given is not None:
-                self._given.add(states, counts.successors, given(states))
+            for choice, moments in self._given.items():
+                moments.add(states, counts.successors, choice(states))
             if not dataset.tabular:
                 features = states.features if dataset.leading is None else states.features[:, dataset.leading]
                 for visits in counts.visits.T:
@@ -123,9 +151,21 @@ class Statistics:
                 *squares,
             ]
 
+    def under(self, task: Task) -> "Statistics":
+        """The same sums, for another discount or horizon."""
+        if task is self.task:
+            return self
+        other = copy.copy(self)
+        other.task, other._kept = task, None
+        for name in ("flat", "_table"):
+            vars(other).pop(name, None)
+        return other
+
     def batches(self) -> Iterator[Batch]:
-        for batch in self.dataset.batches():
-            yield batch if self.groups is None else batch.only(self.groups.take(batch.group))
+        return map(self.own, self.dataset.batches())
+
+    def own(self, batch: Batch) -> Batch:
+        return batch if self.groups is None else batch.only(self.groups.take(batch.group))
 
     def counts(self) -> Iterable[Counts]:
         return self._counts if self.dataset.held else self._count()
@@ -149,7 +189,7 @@ class Statistics:
     def _table(self) -> Counts:
         """Without a discount, a loop that the log was cut off in would be worth infinitely much or little."""
         (counts,) = self._counts
-        if self.task.discount < 1 or self.task.average or not (escapes := counts.pairs.escapes()).any():
+        if not self.task.episodic or not (escapes := counts.pairs.escapes()).any():
             return counts
         steps = counts.successors.copy()
         steps.data *= 1 - escapes.take(counts.pairs.cell_of.take(steps.row // self.shape[1]))
@@ -166,7 +206,11 @@ class Statistics:
         return found
 
     def regression(self, shrinkage: float, ridge: float) -> Regression:
-        return self.gram.regression(self.penalties(shrinkage, ridge))
+        if ridge or not self.choices:
+            return self.gram.regression(self.penalties(shrinkage, ridge))
+        if shrinkage not in self._regressions:
+            self._regressions[shrinkage] = self.gram.regression(self.penalties(shrinkage, 0.0))
+        return self._regressions[shrinkage]
 
     def size(self, weights: Floats) -> float:
         """The root mean square of the predictions."""
@@ -185,7 +229,7 @@ class Statistics:
     @property
     def finite(self) -> bool:
         """Whether the rows have values: with no discount, some must end an episode."""
-        return self.task.average or self.task.discount * self._going < self.n_rows
+        return not self.task.episodic or self._going < self.n_rows
 
     @cached_property
     def flat(self) -> Floats:
@@ -205,7 +249,18 @@ class Statistics:
             lambda weights: plain.ahead(weights) - self.mean * self.level(weights),
             lambda weights: plain.behind(weights) - self.mean * self.level(weights),
             self.mean / self.n_rows,
+            self.n_rows,
         )
+
+    def from_starts(self, bootstrap: Bootstrap, starts: Starts | None) -> Bootstrap:
+        """With the readout of one segment's start states."""
+        if starts is None:
+            return bootstrap
+        sums = np.zeros(self.shape)
+        for counts in self.counts():
+            sums += mixed(counts.states, bootstrap.choice(counts.states)).sums(starts_in(counts.states, starts))
+        readout, count = _per_start(sums)
+        return replace(bootstrap, readout=readout, n_starts=count, starts=starts)
 
     def _products(self, choice: Choice) -> Bootstrap:
         def mixtures() -> Iterator[tuple[Counts, Mixed]]:
@@ -223,13 +278,13 @@ class Statistics:
             return discount * sum(terms, np.zeros(self.shape))
 
         starts = sum(policy.sums(counts.states.starts) for counts, policy in kept or mixtures())
-        return Bootstrap(choice, ahead, behind, _per_start(np.asarray(starts)))
+        return Bootstrap(choice, ahead, behind, *_per_start(np.asarray(starts)))
 
     def _moments(self, choice: Choice) -> Bootstrap:
         """At most one pass, after which a product costs nothing that grows with the log."""
-        if choice is given and self._given is not None:
-            found = [self._given]
-        elif self.dataset.held:
+        if choice in self._given:
+            found = [self._given[choice]]
+        elif self.dataset.held and not self.choices:  # a given policy's value must not depend on which came before
             members = self._members or [self]
             policies = [choice(counts.states) for counts in members[0]._counts]
             found = [each._under(policies) for each in members]
@@ -245,7 +300,7 @@ class Statistics:
             choice,
             lambda weights: (matrix @ weights.ravel()).reshape(self.shape),
             lambda weights: (weights.ravel() @ matrix).reshape(self.shape),
-            _per_start(starts),
+            *_per_start(starts),
         )
 
     def _under(self, policies: list[Floats]) -> CrossMoments:
@@ -262,8 +317,10 @@ def _added(lists: Iterable[list[Any]]) -> list[Any]:
     return reduce(lambda total, more: list(map(operator.add, total, more)), lists)
 
 
-def _per_start(sums: Floats) -> Floats:
-    return sums / max(sums[-1].sum(), 1e-300)
+def _per_start(sums: Floats) -> tuple[Floats, float]:
+    """Also the number of starts."""
+    count = float(sums[-1].sum())
+    return sums / max(count, 1e-300), count
 
 
 def _counts_of(batch: Batch, actions: int, recurring: bool) -> Counts:

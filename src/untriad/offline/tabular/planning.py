@@ -72,6 +72,13 @@ class Planner:
         last, status = iterate_policies(improve, self.logged if start is None else start, can_cycle=False)
         return self._table(last.values), last.values, status
 
+    def induced(self, horizon: int) -> Floats:
+        """The table for the first of so many steps, by backward induction. `logged` must be for as many."""
+        values = np.zeros(self.pairs.n_states)
+        for steps in range(1, min(horizon, _MOST_SWEEPS)):
+            values = self.backup(values) - self._handed * (1 - steps / horizon)
+        return self._table(values)
+
     def worth(self, values: Floats) -> tuple[Floats, Floats]:
         """Of each pair and of each cell. Sweeps spend their time here, so the products hold every constant factor."""
         rate = self.weights @ values if self.stats.task.average else 0.0
