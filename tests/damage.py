@@ -83,7 +83,8 @@ def damaged_arrays(arrays, count):
         changed = array.copy()
         if array.size and array.dtype.kind in "iuf":
             floats = array.dtype.kind == "f"
-            odd = (np.nan, np.inf, 1e308, -1e308, 5e-324, 0, -1) if floats else (0, 1, np.iinfo(array.dtype).max)
+            huge = min(1e308, float(np.finfo(array.dtype).max)) if floats else np.iinfo(array.dtype).max
+            odd = (np.nan, np.inf, huge, -huge, 5e-324, 0, -1) if floats else (0, 1, huge)
             changed.flat[rng.randrange(array.size)] = rng.choice(odd)
         others = [array[None], array.ravel()[:0], array.ravel()[1:], np.zeros_like(array), np.array(3), None]
         others += [np.ones(array.shape, kind) for kind in ("U2", "c16", "M8[s]", "f2", "i1", ">f8", "?", "i4,f8", "O")]

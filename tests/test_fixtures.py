@@ -1,4 +1,4 @@
-"""Files that version 0.1.0 wrote must keep opening. On a failure mend the reader, and never make the files again."""
+"""Files in each released format must keep opening. On a failure mend the reader, and never make the files again."""
 
 import json
 import shutil
@@ -21,6 +21,28 @@ def test_a_stored_model_predicts_as_it_did(name):
     model, expected = ut.load_model(STORED / f"{name}.npz"), PREDICTIONS[name]
     assert list(model.predict(expected["states"])) == expected["actions"]
     np.testing.assert_allclose(model.q_values(expected["states"]), expected["q_values"], rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["learned", "rules", "gaps"])
+def test_a_model_of_format_2_predicts_and_explains_as_it_did(name):
+    folder = STORED.with_name("format-2")
+    model, expected = ut.load_model(folder / f"{name}.npz"), json.loads((folder / "predictions.json").read_text())
+    states, expected = expected["states"], expected[name]
+    assert list(model.predict(states)) == expected["actions"]
+    np.testing.assert_allclose(model.q_values(states), expected["q_values"], atol=1e-5)  # networks work in float32
+    assert model.outside(states).tolist() == expected["outside"]
+    assert (model.importance, model.departures.share) == (expected["importance"], expected["departures"])
+    assert (model.rules and model.to_sql()) == expected["sql"]
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [("format-1/tabular", 1), ("format-1/rbf", 1), *((f"format-2/{each}", 2) for each in ("learned", "rules", "gaps"))],
+)
+def test_a_model_is_saved_in_the_earliest_format_that_holds_it(name, version, tmp_path):
+    ut.load_model(STORED.parent / f"{name}.npz").save(tmp_path / "m.npz")
+    with np.load(tmp_path / "m.npz") as archive:
+        assert json.loads(archive["header"].tobytes())["version"] == version
 
 
 def test_a_stored_checkpoint_is_continued(tmp_path):

@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from damage import attempt, damaged_arrays, damaged_bytes, damaged_trees, packed
 
 import untriad as ut
+from untriad.cli import main
 from untriad.features import Column, Schema, fit_features
 
 SCHEMA = Schema((Column("x"), Column("colour", ("red", "blue"))))
@@ -46,6 +48,27 @@ def test_a_model_that_loads_can_answer(kind, tmp_path):
         if (model := attempt(case, ut.load_model, path)) and (answer := attempt(case, model.tabulate, STATES)):
             assert np.isfinite(answer.value).all(), case
             assert set(answer.action.tolist()) <= set(model.actions), case
+            answered += 1
+    assert answered > 2
+
+
+@pytest.mark.parametrize("kind", ["learned", "rules"])
+def test_a_damaged_model_of_format_2_is_refused_or_can_answer_and_explain(kind, tmp_path):
+    stored, path, answered = Path(__file__).parents[1] / "data" / "format-2", tmp_path / "model.npz", 0
+    states = json.loads((stored / "predictions.json").read_text())["states"]
+    expected = ut.load_model(stored / f"{kind}.npz").q_values(states)
+    for data in damaged_bytes((stored / f"{kind}.npz").read_bytes(), 30):
+        path.write_bytes(data)
+        if model := attempt(data, ut.load_model, path):
+            assert np.array_equal(model.q_values(states), expected)
+    for case, data in with_odd_contents(stored / f"{kind}.npz", 120):
+        path.write_bytes(data)
+        if (model := attempt(case, ut.load_model, path)) and (answer := attempt(case, model.tabulate, states)):
+            assert np.isfinite(answer.value).all(), case
+            assert set(answer.action.tolist()) <= set(model.actions), case
+            attempt(case, model.to_sql)
+            with pytest.raises(SystemExit, match="0"):
+                main(["explain", str(path)])
             answered += 1
     assert answered > 2
 

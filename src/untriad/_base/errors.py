@@ -17,6 +17,17 @@ class MissingExtraError(InputError, ImportError):
     """The request needs a library that is not installed. The message gives the command that installs it."""
 
 
+class RowError(InputError):
+    """Its arguments are the words before a row's number, that number, and the words after it."""
+
+    def __str__(self) -> str:
+        return "{} {} {}".format(*self.args)
+
+    def after(self, rows: int) -> "RowError":
+        """For a table that has as many rows before those which were read."""
+        return RowError(self.args[0], self.args[1] + rows, self.args[2])
+
+
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     """The error for a name that is not among `valid`, with the nearest one that is."""
     choices = list(valid)

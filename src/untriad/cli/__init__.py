@@ -14,7 +14,7 @@ import typer
 
 from untriad._base.errors import InputError
 from untriad._base.interrupts import no_lost_interrupts
-from untriad.cli import evaluate, finite, learn, predict, train
+from untriad.cli import evaluate, explain, finite, learn, predict, train
 from untriad.cli.options import flatten
 from untriad.reports.wording import plain
 
@@ -25,6 +25,7 @@ _COMMANDS = (
     learn.learn,
     train.train,
     predict.predict,
+    explain.explain,
     finite.sweep,
     finite.reproduce,
 )

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad._base.arrays import Flags, Floats
+from untriad._base.errors import InputError
 from untriad.features.forest import BINS, Bins
 from untriad.features.maps import LARGEST, checked, inliers
 from untriad.features.network import Singles
@@ -41,6 +42,8 @@ class Encoder:
             checked("gaps", self.gaps, (count,), bool),
             checked("ranks", self.ranks, (sum(sizes),), int),
         )
+        if (self.scales[1::2] <= 0).any():
+            raise InputError("The widths and deviations in the array 'scales' must be positive.")
         # A label that the log never had is -1, and ranks last.
         self._ranks = [np.append(each, BINS).clip(0) for each in np.split(self.ranks, np.cumsum(sizes))[:-1]]
 
@@ -83,7 +86,7 @@ class Encoder:
         count, out = len(median), np.zeros((len(states), len(self.owners)), np.float32)
         with np.errstate(over="ignore"):
             drawn = np.arcsinh(((states[:, self.schema.numeric] - median) / width).astype(np.float32))
-        drawn = np.clip((drawn - mean) / deviation, -_FURTHEST, _FURTHEST)
+            drawn = np.clip((drawn - mean) / deviation, -_FURTHEST, _FURTHEST)
         gaps, start = np.isnan(drawn), 1 + count + np.count_nonzero(self.gaps)
         drawn[gaps] = 0
         out[:, 0], out[:, 1 : 1 + count], out[:, 1 + count : start] = 1, drawn, gaps[:, self.gaps]

@@ -17,6 +17,7 @@ from untriad.features.network import WIDTH, Network, Singles
 from untriad.features.schema import Schema
 
 _RAREST = 1e-6  # the least probability that the logger is taken to give an action
+_LARGEST_WEIGHT, _LARGEST_LINK = 1e9, 1e130  # in a file
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +71,10 @@ class Forecast:
         """Every shape is checked, since the compiled loops check no index."""
 
         def part(key: str, shape: tuple[int | None, ...], kind: type = np.float32) -> Any:
-            return checked(f"{name}.{key}", arrays[f"{name}.{key}"], shape, kind)
+            array = checked(f"{name}.{key}", arrays[f"{name}.{key}"], shape, kind)
+            if np.abs(array).max(initial=0) > (_LARGEST_LINK if kind is float else _LARGEST_WEIGHT):
+                raise InputError(f"The array '{name}.{key}' holds a number so large that the forecast would overflow.")
+            return array
 
         shift, scale, logistic, count = part("link", (4,), float).tolist()
         leaves, inputs = part("leaves", (None, LEAVES)), len(encoder.owners)

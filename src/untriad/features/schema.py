@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad._base.arrays import Floats
-from untriad._base.errors import InputError
+from untriad._base.errors import InputError, RowError
 from untriad.features.labels import LabelIndex, label_array, label_at, plain_labels
 from untriad.features.numerals import CODE, NotationError, read_numbers
 
@@ -89,10 +89,8 @@ class Column:
             )
         if (wrong := np.isinf(numbers)).any():
             row = int(wrong.argmax())
-            raise InputError(
-                f"Column {self.name!r} of the states must hold finite numbers, but row {row + 1} holds "
-                f"{values[row : row + 1].tolist()[0]!r:.60}."
-            )
+            wanted = f"Column {self.name!r} of the states must hold finite numbers, but row"
+            raise RowError(wanted, row + 1, f"holds {values[row : row + 1].tolist()[0]!r:.60}.")
         return numbers
 
     def _written(self, cells: Iterable[Any]) -> dict[str, float]:

@@ -56,11 +56,14 @@ class Table:
             raise InputError(f"{self.name} is empty: it has no rows.")
         self._samples: dict[Field, tuple[Any, ...]] = {}
         self.fields: list[Field] = []
+        self.written: dict[Field, str] = {}  # the SQL for a column as it stands, where its field reads it otherwise
         selected = []
         for j, (column, kind) in enumerate(zip(names or given.columns, kinds, strict=True)):
             sql = f"#{j + 1}"
             if _written_lists(self._texts[j]):
                 sql, kind = rf"regexp_extract_all({sql}, '[^\s,;\[\]()]+')", "VARCHAR[]"
+                self.written[Field(column.strip(), f"c{j}", kind)] = f"w{j}"
+                selected.append(f"#{j + 1} AS w{j}")
             selected.append(f"{sql} AS c{j}")
             self.fields.append(Field(column.strip(), f"c{j}", kind))
             if kind == "VARCHAR":

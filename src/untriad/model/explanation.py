@@ -35,16 +35,16 @@ class Departures:
 
 @dataclass(frozen=True)
 class Explanation:
-    importance: dict[str, float]
+    importance: dict[str, float] | None
     departures: Departures
 
     @staticmethod
     def from_json(entry: Any) -> "Explanation":
         match entry:
             case {
-                "importance": dict(importance),
-                "departures": {"share": float(share), "changes": [*changes], "regions": [*regions]},
-            } if all(isinstance(each, float) for each in importance.values()):
+                "importance": dict() | None as importance,
+                "departures": {"share": share, "changes": [*changes], "regions": [*regions]},
+            } if all(map(_is_share, (share, *(importance or {}).values()))):
                 return Explanation(importance, Departures(share, _records(Change, changes), _records(Region, regions)))
         raise _damaged()
 
@@ -54,7 +54,13 @@ def _records(kind: Any, entries: list[Any]) -> tuple[Any, ...]:
     for entry in entries:
         if not isinstance(entry, dict) or not all(isinstance(entry.get(key, ...), types[key]) for key in types):
             raise _damaged()
+        if not all(_is_share(entry[key]) for key in types if types[key] is float):
+            raise _damaged()
     return tuple(kind(*(entry[key] for key in types)) for entry in entries)
+
+
+def _is_share(value: Any) -> bool:
+    return isinstance(value, float) and 0 <= value <= 1
 
 
 def _damaged() -> InputError:

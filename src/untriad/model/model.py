@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad._base.archives import read_archive
-from untriad._base.arrays import Floats
+from untriad._base.arrays import Flags, Floats
 from untriad._base.errors import InputError
 from untriad._base.memory import require
 from untriad.features import Column, FeatureMap, Schema, Tabular, Tiles
@@ -25,12 +25,13 @@ _VALUES_AT_ONCE = 2**18
 
 
 class Predictions(NamedTuple):
-    """Columns of one length, and how many rows hold a state or a label that the model has not seen."""
+    """Columns of one length, and counts of their rows."""
 
     states: dict[str, NDArray[Any]]
     action: NDArray[Any]
     value: Floats
-    unseen: int
+    unseen: int  # with a state or a label that the model has not seen
+    outside: int  # those, and those with a number beyond the logged range
 
 
 @dataclass(eq=False, repr=False)
@@ -152,19 +153,36 @@ class Model:
                 ) from None
         choices, values = self.greedy(encoded, mask)
         states, given = self.schema.decode(encoded), self.schema.given(table)
-        unseen = np.zeros(len(encoded), bool)
         for j, name in enumerate(self.schema.names):
             if j in self.schema.categories:
                 if (new := encoded[:, j] < 0).any():
                     states[name][new] = given[name][new]
-                    unseen |= new
             elif given[name].dtype.kind in "iu":
                 states[name] = given[name]
-            elif j not in self.schema.gapped:
-                unseen |= np.isnan(encoded[:, j])
-        if isinstance(self.features, Tabular):
-            unseen |= self.features.indices(encoded) < 0
-        return Predictions(states, label_at(self._labels, choices), values, int(unseen.sum()))
+        unseen = self._unseen(encoded)
+        counts = int(unseen.sum()), int((unseen | self._beyond(encoded)).sum())
+        return Predictions(states, label_at(self._labels, choices), values, *counts)
+
+    def outside(self, states: Any) -> Any:
+        """Whether each state lies outside what the model saw, so that its answer is a guess.
+
+        It does with a new label, a gap in a number that had none, or a state that a table lacks. Where the model has
+        the log's `ranges`, it also does with a number beyond them.
+        """
+        encoded, single, _ = self._parse(states, None)
+        flags = self._unseen(encoded) | self._beyond(encoded)
+        return bool(flags[0]) if single else flags
+
+    def _unseen(self, encoded: Floats) -> Flags:
+        whole = [j for j in self.schema.numeric if not self.schema.columns[j].gaps]
+        unseen = np.zeros(len(encoded), bool)
+        unseen |= (encoded[:, list(self.schema.categories)] < 0).any(axis=1) | np.isnan(encoded[:, whole]).any(axis=1)
+        return unseen | (self.features.indices(encoded) < 0) if isinstance(self.features, Tabular) else unseen
+
+    def _beyond(self, encoded: Floats) -> Flags:
+        low, high = (-np.inf, np.inf) if self.ranges is None else self.ranges
+        numbers = encoded[:, self.schema.numeric]
+        return np.asarray(((numbers < low) | (numbers > high)).any(axis=1))
 
     def encode(self, states: Any) -> Floats:
         """States or observations in any form that `predict` takes, as `greedy` needs them."""

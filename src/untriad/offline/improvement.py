@@ -9,11 +9,10 @@ import numpy as np
 
 from untriad._base.arrays import Flags, Floats
 from untriad._base.errors import whole
-from untriad._base.interrupts import Progress
+from untriad._base.interrupts import Progress, stage
 from untriad._base.status import Status
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
-from untriad.features import Custom
 from untriad.logs import Log, read_log
 from untriad.logs.log import counted
 from untriad.model import Model
@@ -46,12 +45,8 @@ class LearnedModel(Model):
 
     @cached_property
     def explanation(self) -> Explanation | None:
-        try:
-            return explain(self, self._sample) if self._sample else None
-        except Exception:  # the user's own features may refuse a state that is made of two logged ones
-            if isinstance(self.features, Custom):
-                return None
-            raise
+        """Worked out when it is first needed."""
+        return explain(self, self._sample) if self._sample else None
 
     @property
     def findings(self) -> LearnedFindings:
@@ -87,6 +82,7 @@ def learn(
     """
     settings = checked(True, discount, average_reward, solver, algorithm, ridge, shrinkage, seed, horizon)
     count = None if rules is None else whole("rules", rules, high=MAX_RULES)
+    progress, later = (stage(progress, 0, 2) if count else progress), stage(progress, 1, 2)
     log = read_log(log).suited_to(features)
     if (fixed := settings.features_for(features, log)) is None:
         from untriad.offline.learned.answers import learn_learned  # it loads the compiler
@@ -94,7 +90,7 @@ def learn(
         log = log.as_quantities()
         sample = Decisions.of(log, settings.seed)
         fitter = RuleFitter(sample, count, settings.seed) if count else None
-        learned, weights, estimate, ruled = learn_learned(log, settings, fitter, progress)
+        learned, weights, estimate, ruled = learn_learned(log, settings, progress, fitter, later)
         model = LearnedModel(learned, log.actions, weights, None, estimate.to_dict(), estimate=estimate)
         return _finished(model, ruled, log, sample)
     sample = Decisions.of(log, settings.seed)
@@ -104,7 +100,8 @@ def learn(
     found, policies, folds = _held_out(learner, splits, estimator)
     solution = learner.final()
     model = model_of(solution.stats, solution.weights, estimator.estimate(found, solution, "learned", policies))
-    ruled = _rules(RuleFitter(sample, count, settings.seed), estimator, splits, folds, solution) if count else None
+    fitter = RuleFitter(sample, count, settings.seed) if count else None
+    ruled = _rules(fitter, estimator, splits, folds, solution, later) if fitter else None
     return _finished(model, ruled, log, sample)
 
 
@@ -119,14 +116,21 @@ def _finished(model: LearnedModel, ruled: ValuedRules | None, log: Log, sample: 
 
 
 def _rules(
-    fitter: RuleFitter, estimator: Estimator, splits: list[Split], folds: list[Floats], solution: Fit | Plan
+    fitter: RuleFitter,
+    estimator: Estimator,
+    splits: list[Split],
+    folds: list[Floats],
+    solution: Fit | Plan,
+    progress: Progress,
 ) -> ValuedRules:
     """Each fold's rules come from the weights that were learned without it."""
     judging, policies, values = replace(estimator.settings, ridge=None, shrinkage=None), [], []
+    estimator.progress = progress
     for (seen, held_out), weights in zip(splits, folds, strict=False):
         fitted = fitter.fit(values_under(seen, weights), partial(weighted_rows, seen, judging))
         policies.append(taking_best(fitter.preferences(*fitted)))
         values.append(value_of(held_out, policies[-1], judging, estimator.logged, FOLDS)[0])
+        estimator.report(len(values) / (FOLDS + 1))
     found = Valuation.mean(values) if values else Valuation.unknown(estimator.dataset.n_actions)
     weights = np.zeros_like(solution.weights) if solution.status == Status.DIVERGED else solution.weights
     fitted = fitter.fit(values_under(solution.stats, weights), partial(weighted_rows, estimator.pilot, judging))

@@ -34,13 +34,12 @@ from untriad.solvers.operators import status_of
 
 
 def learn_learned(
-    log: Log, settings: Settings, fitter: RuleFitter | None, progress: Progress | None
+    log: Log, settings: Settings, progress: Progress | None, fitter: RuleFitter | None, later: Progress
 ) -> tuple[Learned, Floats, Estimate, ValuedRules | None]:
     """The features, their weights, and the value of the folds' own policies, each on the fold that it never saw.
 
-    Last come the same for rules, if there is a `fitter`.
+    Last come the same for rules, if there is a `fitter`. Their progress goes to `later`.
     """
-    progress, later = (progress, None) if fitter is None else (stage(progress, 0, 4, 3), stage(progress, 3, 4))
     evaluator = LearnedEvaluator(log, settings, stage(progress, 0, 4, 2))
     with _one_thread():
         ridge = settings.ridge or 0.0
@@ -53,11 +52,7 @@ def learn_learned(
 
 
 def _rules(
-    fitter: RuleFitter,
-    evaluator: "LearnedEvaluator",
-    learners: list[Learned],
-    weights: Floats,
-    progress: Progress | None,
+    fitter: RuleFitter, evaluator: "LearnedEvaluator", learners: list[Learned], weights: Floats, progress: Progress
 ) -> ValuedRules:
     """Each fold's rules come from the learner that is blind to it. The last learner is that of the whole log."""
     fitted = []

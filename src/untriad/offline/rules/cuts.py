@@ -12,7 +12,6 @@ from untriad.features import Column
 from untriad.model.conditions import Among, Between, Test
 
 _THRESHOLDS = 48
-_LABELS = 200  # the commonest; the others go together
 _SINGLE = 2e-7  # the rounding of a float32
 
 
@@ -59,9 +58,9 @@ class Labels:
     ordered = False
 
     @staticmethod
-    def fit(place: int, column: Column, sample: Floats) -> "Labels":
+    def fit(place: int, column: Column, sample: Floats, most: int) -> "Labels":
         values, counts = np.unique(sample[~np.isnan(sample)], return_counts=True)
-        return Labels(place, np.sort(values[np.argsort(-counts, kind="stable")[:_LABELS]]), column.gaps)
+        return Labels(place, np.sort(values[np.argsort(-counts, kind="stable")[:most]]), column.gaps)
 
     @property
     def size(self) -> int:

@@ -22,7 +22,7 @@ _SHUFFLED, _FEWEST_SHUFFLED = 2**15, 8  # rows for all columns together, which k
 _COLUMNS = 12  # that a tree may use
 _CHANGES, _REGIONS = 10, 4
 _MARKED = 0.15  # the rise in an action's rate that makes a region
-_LEAVES, _PRICE = 6, 0.03
+_LEAVES, _LABELS, _PRICE = 6, 24, 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +46,8 @@ class Decisions:
     def for_rules(self, states: Floats) -> Floats:
         return states if self.ids is None else np.column_stack([self.ids.amounts(states[:, 0]), states[:, 1:]])
 
-    def cuts(self, reliance: Floats) -> list[Cuts]:
-        """Of the columns that are relied on most, in that order."""
+    def cuts(self, reliance: Floats, labels: int) -> list[Cuts]:
+        """Of the columns that are relied on most, in that order. Only so many `labels` of each can be named."""
         cuts: list[Cuts] = []
         states = self.for_rules(self.states)
         for j in np.argsort(-reliance, kind="stable")[:_COLUMNS].tolist():
@@ -55,19 +55,34 @@ class Decisions:
             if column.labels is None:
                 cuts.append(Thresholds.fit(j, column, states[:, j]))
             if column.labels is not None or (j == 0 and self.ids is not None):
-                cuts.append(Labels.fit(j, column, states[:, j]))
+                cuts.append(Labels.fit(j, column, states[:, j], labels))
         return cuts
 
 
 def explain(model: Model, sample: Decisions) -> Explanation:
     states = sample.states if model.schema != sample.schema else sample.for_rules(sample.states)
     losses = shuffled_losses(lambda some: model.features.apply(some, model.weights), states, sample.allowed)
-    importance = dict(zip(model.schema.names, (losses / (losses.sum() or 1.0)).tolist(), strict=True))
-    return Explanation(importance, _departures(sample, model.greedy(states, sample.allowed)[0], model.actions, losses))
+    chosen, importance = model.greedy(states, sample.allowed)[0], None
+    reliance = correlations(states, _rises(chosen, sample.actions, len(model.actions)))
+    if losses is not None:
+        shares = losses / (losses.sum() or 1.0)
+        importance, reliance = dict(zip(model.schema.names, shares.tolist(), strict=True)), reliance + shares
+    return Explanation(importance, _departures(sample, chosen, model.actions, reliance))
 
 
-def shuffled_losses(values: Values, states: Floats, allowed: Flags | None) -> Floats:
-    """For each column, the mean value that a decision loses if it is made with that column taken from another row."""
+def correlations(states: Floats, amounts: Floats) -> Floats:
+    """For each column, the share of the variance of n×A amounts, less each row's mean, that its ranks explain."""
+    ranks = np.array([np.sort(column).searchsorted(column) for column in states.T], float).reshape(-1, len(states)).T
+    amounts = amounts - amounts.mean(axis=1, keepdims=True)
+    ranks, amounts = ranks - ranks.mean(axis=0), amounts - amounts.mean(axis=0)
+    return ((ranks.T @ amounts) ** 2).sum(axis=1) / np.maximum((ranks**2).sum(axis=0) * (amounts**2).sum(), 1e-300)
+
+
+def shuffled_losses(values: Values, states: Floats, allowed: Flags | None) -> Floats | None:
+    """For each column, the mean value that a decision loses if it is made with that column taken from another row.
+
+    None if there are no values for such states, as when the user's own features know only the logged ones.
+    """
     rng, (count, columns) = np.random.default_rng(0), states.shape
     size = min(max(_SHUFFLED // max(columns, 1), _FEWEST_SHUFFLED), _ROWS, 16 * count)
     rows, others = np.resize(rng.permutation(count), size), rng.integers(count, size=size)
@@ -78,9 +93,17 @@ def shuffled_losses(values: Values, states: Floats, allowed: Flags | None) -> Fl
         some = np.arange(start, min(start + group, columns))
         shuffled = np.tile(states[rows], (len(some), 1, 1))
         shuffled[np.arange(len(some)), :, some] = states[others[None], some[:, None]]
-        choices = (values(shuffled.reshape(-1, columns)).reshape(len(some), *own.shape) + barred).argmax(axis=2)
+        try:
+            worth = values(shuffled.reshape(-1, columns))
+        except (LookupError, ValueError, ArithmeticError, AssertionError):
+            return None
+        choices = (worth.reshape(len(some), *own.shape) + barred).argmax(axis=2)
         losses[some] = (own.max(axis=1) - own[np.arange(size), choices]).mean(axis=1)
     return losses
+
+
+def _rises(chosen: Indices, logged: Indices, count: int) -> Floats:
+    return np.equal.outer(chosen, range(count)).astype(float) - np.equal.outer(logged, range(count))
 
 
 def _departures(sample: Decisions, chosen: Indices, labels: Sequence[Any], reliance: Floats) -> Departures:
@@ -97,13 +120,13 @@ def _departures(sample: Decisions, chosen: Indices, labels: Sequence[Any], relia
 
 def _regions(sample: Decisions, chosen: Indices, labels: Sequence[Any], reliance: Floats) -> Iterator[Region]:
     """A leaf earns the rise in one action's rate, or else `_MARKED` for saying that nothing changes much there."""
-    states, everyone = sample.for_rules(sample.states), np.arange(len(chosen))
-    rises = np.zeros((len(chosen), len(labels) + 1))
-    rises[everyone, chosen], rises[:, -1] = 1, _MARKED
-    rises[everyone, sample.actions] -= 1
+    states = sample.for_rules(sample.states)
+    rises = np.column_stack([_rises(chosen, sample.actions, len(labels)), np.full(len(chosen), _MARKED)])
     # The price also exceeds what chance alone gives a split.
-    grower = Grower(sample.cuts(reliance), states, rises, np.ones(len(chosen)), _LEAVES, _PRICE + len(chosen) ** -0.5)
-    for condition in grower.paths(grower.best(1), in_order=False):
+    grower = Grower(
+        sample.cuts(reliance, _LABELS), states, rises, np.ones(len(chosen)), _LEAVES, _PRICE + len(chosen) ** -0.5
+    )
+    for condition in grower.paths(grower.best(thorough=False), in_order=False):
         inside = holds(condition, states)
         policy, logged = (
             np.bincount(each[inside], minlength=len(labels)) / max(inside.sum(), 1) for each in (chosen, sample.actions)

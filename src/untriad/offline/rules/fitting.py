@@ -15,12 +15,13 @@ from untriad._base.arrays import Flags, Floats, Indices
 from untriad.model.conditions import Condition
 from untriad.model.rules import Rules, first_to_hold
 from untriad.offline.result import Estimate
-from untriad.offline.rules.explaining import Decisions, Values, shuffled_losses
+from untriad.offline.rules.explaining import Decisions, Values, correlations, shuffled_losses
 from untriad.offline.rules.trees import Grower
 
 _ROWS, _CELLS = 8000, 2**21  # of the states from each source
 _PRICE = 0.001  # of a rule, as a share of what all the rules in the world would gain over one action
-_STARTS = 4
+_RANKINGS, _RANKED = 24, 3  # that are considered under masks; the places in each that are its own
+_LABELS = 200  # the commonest of a column; the others go together
 _LOGGED = 0.1  # the weight of the logged states, in case a policy goes elsewhere than is thought
 _BELOW = 1e-9  # of the values' size: enough to lose a tie
 
@@ -65,22 +66,23 @@ class RuleFitter:
         logged = visiting(None).thinned(rows // 2, _LOGGED, rng)
         seen = Visits.joined([logged, visiting(values).thinned(rows, (1 - _LOGGED) / 3, rng)])
         probes = rng.choice(len(seen.states), rows, p=seen.weights / seen.weights.sum())
-        reliance = shuffled_losses(values, seen.states[probes], None if seen.allowed is None else seen.allowed[probes])
-        first = self._fitted(values, seen, reliance, 1)
+        states, allowed = seen.states[probes], None if seen.allowed is None else seen.allowed[probes]
+        if (reliance := shuffled_losses(values, states, allowed)) is None:
+            reliance = correlations(states, values(states))
+        first = self._fitted(values, seen, reliance, thorough=False)
         own = visiting(self.preferences(*first)).thinned(rows, (1 - _LOGGED) * 2 / 3, rng)
-        return self._fitted(values, Visits.joined([seen, own]), reliance, _STARTS)
+        return self._fitted(values, Visits.joined([seen, own]), reliance, thorough=True)
 
     def preferences(self, rules: Rules, weights: Floats) -> Values:
         """In states as the log encodes them."""
         return lambda states: weights[first_to_hold(rules.conditions, self.sample.for_rules(states))]
 
-    def _fitted(self, values: Values, visits: Visits, reliance: Floats, starts: int) -> tuple[Rules, Floats]:
+    def _fitted(self, values: Values, visits: Visits, reliance: Floats, *, thorough: bool) -> tuple[Rules, Floats]:
         sample, states, worth = self.sample, self.sample.for_rules(visits.states), values(visits.states)
         allowed = np.ones(worth.shape, bool) if visits.allowed is None else visits.allowed
-        # Where a rule's action is not allowed, one of the others is taken.
-        gains = np.where(allowed, worth, worth.mean(axis=1, keepdims=True, where=allowed))
-        grower = Grower(sample.cuts(reliance), states, gains, visits.weights, self.count, _PRICE)
-        conditions = grower.paths(grower.best(starts), in_order=True)
+        gains = worth if allowed.all() else _of_rankings(worth, allowed, visits.weights)
+        grower = Grower(sample.cuts(reliance, _LABELS), states, gains, visits.weights, self.count, _PRICE)
+        conditions = grower.paths(grower.best(thorough=thorough), in_order=True)
 
         def means(conditions: list[Condition]) -> Floats:
             return _mean_values(first_to_hold(conditions, states), len(conditions), worth, allowed, visits.weights)
@@ -89,6 +91,16 @@ class RuleFitter:
             conditions = _needed(conditions, means(conditions).argmax(axis=1), states)
         used = np.bincount(first_to_hold(conditions, sample.for_rules(sample.states)), minlength=len(conditions))
         return Rules.of(sample.schema, conditions, used / used.sum()), means(conditions)
+
+
+def _of_rankings(worth: Floats, allowed: Flags, weights: Floats) -> Floats:
+    """Under masks a rule is a ranking of the actions. This is what each of the likely rankings earns in each state."""
+    overall = np.argsort(-_mean_values(np.zeros(len(worth), np.intp), 1, worth, allowed, weights)[0], kind="stable")
+    heads, which = np.unique(np.argsort(-worth, axis=1, kind="stable")[:, :_RANKED], axis=0, return_inverse=True)
+    common = heads[np.argsort(-np.bincount(which.ravel(), weights), kind="stable")[:_RANKINGS]]
+    rankings = (np.append(head, overall) for head in (*common, *overall[:_RANKINGS]))
+    everyone = np.arange(len(worth))
+    return np.column_stack([worth[everyone, each[allowed[:, each].argmax(axis=1)]] for each in rankings])
 
 
 def _mean_values(rule: Indices, count: int, worth: Floats, allowed: Flags, weights: Floats) -> Floats:

@@ -18,6 +18,7 @@ from untriad.offline.rules.cuts import Cuts
 
 _OVERGROWN = 3  # times the leaves that are kept
 _ROUNDS = 3
+_HALVED = (), (0,), (1,), (0, 1, 2)
 _FEWEST_ACTIONS = 12  # that are considered
 
 
@@ -57,13 +58,22 @@ class Grower:
         self._orders[len(cuts) :] = np.roll(np.arange(self._width), -1)
         self._unordered = [j for j, cut in enumerate(cuts) if not cut.ordered]
 
-    def best(self, starts: int) -> Node:
-        """The first cuts, which should be the most telling ones, are also tried at the root."""
-        trees = [self._improved(Node(), smooth=smooth) for smooth in (True, False)[:starts]]
-        for cut in range(min(starts - 2, len(self._cuts)) * (self._leaves > 2)):
-            if (root := self._split(self._rows, smooth=True, only=cut)) is not None:
-                trees.append(self._improved(root, smooth=True))
+    def best(self, *, thorough: bool) -> Node:
+        """If `thorough`, trees also start from halving the first cuts, which should be the most telling ones."""
+        trees = [self._improved(Node(), smooth=True)]
+        if thorough:
+            starts = dict.fromkeys(tuple(j for j in cuts if j < len(self._cuts)) for cuts in _HALVED)
+            trees += [self._improved(self._halved(cuts, self._rows), smooth=bool(cuts)) for cuts in starts]
         return max(trees, key=self._worth)
+
+    def _halved(self, cuts: tuple[int, ...], rows: Indices) -> Node:
+        if not cuts:
+            return Node()
+        orders, below, above, possible = self._sums(rows, self._gains.take(rows, axis=0))
+        possible &= (self._searched == cuts[0])[:, None]
+        if (node := self._chosen(orders, np.where(possible, below[..., 0] * above[..., 0], -np.inf))) is None:
+            return self._halved(cuts[1:], rows)
+        return replace(node, children=tuple(self._halved(cuts[1:], part) for part in self._parts(node, rows)))
 
     def paths(self, tree: Node, *, in_order: bool) -> list[Condition]:
         """Each leaf's condition. If they are tried `in_order`, one need not repeat what the earlier ones rule out."""
@@ -138,15 +148,13 @@ class Grower:
                 size += 1
         return tree
 
-    def _split(self, rows: Indices, *, smooth: bool, only: int | None = None) -> Node | None:
+    def _split(self, rows: Indices, *, smooth: bool) -> Node | None:
         """By what its two leaves earn or, if `smooth`, by their purity, which also values a step on the way."""
         if not self._cuts:
             return None
         orders, below, above, possible = self._sums(rows, self._gains.take(rows, axis=0))
         purity = sum((side[..., 1:] ** 2).sum(axis=-1) / np.maximum(side[..., 0], 1e-300) for side in (below, above))
         scores = purity if smooth else below[..., 1:].max(axis=-1) + above[..., 1:].max(axis=-1) + 1e-3 * purity
-        if only is not None:
-            possible &= (self._searched == only)[:, None]
         return self._chosen(orders, np.where(possible, scores, -np.inf))
 
     def _chosen(self, orders: Indices, scores: Floats) -> Node | None:
