@@ -7,11 +7,13 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer.main
 
 import untriad as ut
 from untriad.cli import app, main
+from untriad.experiments.subscribers import OFFERS, months, staff
 
 ROOT = Path(__file__).parents[1]
 DOCS = sorted((ROOT / "docs").glob("*.md"))
@@ -87,6 +89,50 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
             else:
                 printed = run(words, capsys)
                 assert [each for each in printed if each in shown] == shown, "\n".join(printed)
+    if page.name == "evaluate.md":
+        check_the_story(scope["comparison"], scope["estimate"], scope["model"])
+
+
+def true_value(offers, plan=None):
+    """A year's revenue from a customer, to within about 0.5%, if `offers` gives the label or the chances of each."""
+
+    def policy(state):
+        chosen = np.asarray(offers(state))
+        return chosen if chosen.ndim == 2 else 1.0 * (np.resize(chosen, len(state["plan"]))[:, None] == OFFERS)
+
+    rows = list(months(policy, 40_000, 12, seed=1))
+    counted = [np.ones(len(each["plan"]), bool) if plan is None else each["plan"] == plan for each in rows]
+    return sum(each["revenue"][own].sum() for each, own in zip(rows, counted, strict=True)) / counted[0].sum()
+
+
+def check_the_story(comparison, estimate, model):
+    """The guide's answers hold the truth, and the figures that it and the README print are still about right."""
+
+    def proposal(state):
+        return np.where(state["complaints"] > 0, "call", "none")
+
+    def holds(found, truth):
+        return found.interval[0] - 0.005 * abs(truth) <= truth <= found.interval[1] + 0.005 * abs(truth)
+
+    policies = {"proposal": proposal, "no offers": lambda _: "none", "discounts": lambda _: "discount", "logged": staff}
+    truths = {name: true_value(each) for name, each in (policies | {"4 rules": model.predict}).items()}
+    found = dict(comparison.estimates) | {"4 rules": model.estimate}
+    assert [name for name in truths if not holds(found[name], truths[name])] == []
+    assert holds(comparison.difference("proposal"), truths["proposal"] - truths["logged"])
+    assert holds(model.estimate.improvement, truths["4 rules"] - truths["logged"])
+    assert all(holds(each, true_value(proposal, each.label)) for each in estimate.segments)
+    assert comparison.to_dict()["winner"] == "proposal"
+    assert truths["4 rules"] > truths["proposal"] + 5
+    assert model.importance["hours"] + model.importance["complaints"] > 0.8
+
+    found |= {each.label: each for each in estimate.segments}
+    text = (ROOT / "docs/evaluate.md").read_text("utf-8") + (ROOT / "README.md").read_text("utf-8")
+    for name, each in found.items():
+        shown = re.findall(rf"^(?:\| )?{name} [ |]+(?:[\d.]+% +)?([\d.]+) ", text, re.MULTILINE)
+        assert shown, name
+        assert all(holds(each, float(value)) for value in shown), name
+    for name, truth in truths.items():
+        assert float(re.search(rf"\| {name} \| \d+ \| (\d+) \|", text)[1]) == pytest.approx(truth, rel=0.015)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -60,7 +60,17 @@ def test_several_policies_are_compared(cli, tmp_path):
 def test_one_policy_gets_a_paired_verdict_and_keeps_its_keys(cli, tmp_path):
     result = cli("evaluate log.csv --policy mine=go --discount 0.5 --json --report page.html").json()
     assert result == ut.evaluate("log.csv", "go", discount=0.5).to_dict() | {"policy": "mine", "report": "page.html"}
-    assert "more than the logged policy" in (tmp_path / "page.html").read_text("utf-8")
+    verdict = ut.compare("log.csv", {"mine": "go"}, discount=0.5).to_dict()["verdict"]
+    assert "more than the logged policy" in verdict
+    assert verdict in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_horizon_and_segments(cli):
+    result = cli("evaluate log.csv --policy go --horizon 1 --by state --json").json()
+    [segment] = result["segments"]
+    assert (result["horizon"], result["by"], segment["label"]) == (1, "state", "a")
+    assert (result["value"], segment["lift"]["value"]) == pytest.approx((1, 0.5), abs=0.02)
+    assert "(reward of the first step)" in cli("learn log.csv --horizon 1 --out policy.npz").out
 
 
 def test_rules_are_printed_and_reported(cli, tmp_path):

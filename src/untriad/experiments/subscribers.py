@@ -48,7 +48,7 @@ def example_log(path: str | os.PathLike[str], *, customers: int = 3000, seed: in
 
 
 def staff(state: Columns) -> Floats:
-    """The logged policy's chance of each offer. It favours those at risk, so raw averages make offers look harmful."""
+    """The logged policy's chance of each offer. It favours those at risk, so averages by offer mislead."""
     idle = _idleness(state["hours"])
     leanings = np.column_stack([np.ones(len(idle)), 0.8 * idle, 0.6 * (state["complaints"] > 0)])
     return softmax(leanings, axis=1)
