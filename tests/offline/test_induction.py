@@ -52,6 +52,17 @@ def test_a_deterministic_cycle_is_valued_truly(horizon):
     assert estimate.value == pytest.approx(np.resize(rewards[:, 1], horizon).sum(), rel=1e-5)
 
 
+@pytest.mark.parametrize("policy", ["uniform", "logged"])
+def test_a_long_horizon_may_pass_through_states_without_rows(policy):
+    rng = np.random.default_rng(0)
+    state, following, action = *rng.integers(30, size=(2, 12)), rng.integers(3, size=12)
+    steps = {"state": state, "action": action, "reward": rng.random(12), "next_state": following}
+    log = ut.read_log(**steps, terminated=state < 0, episode=np.arange(12))
+    estimate = ut.evaluate(log, policy, horizon=5000, features="tabular")
+    assert 0 < estimate.interval[0] < estimate.value < estimate.interval[1] < 5000
+    assert estimate.beyond_log == pytest.approx(1 - 1 / 5000, abs=1e-5)
+
+
 def test_a_long_horizon_agrees_with_none(log):
     limited, unlimited = (ut.evaluate(log, POLICY, discount=0.9, horizon=each) for each in (100_000, None))
     assert (limited.value, *limited.interval) == pytest.approx((unlimited.value, *unlimited.interval), abs=2e-3)

@@ -189,7 +189,7 @@ class Estimator:
 
     def _cautions(self, estimate: Estimate) -> Iterator[str]:
         dataset = self.pilot.dataset
-        if dataset.share == 1:
+        if dataset.share == 1 and estimate.policy != LOGGED:
             yield from misjudged_logger(self.logged, estimate, self.task)
         if dataset.share < 1:
             yield f"The settings and the interval come from a random {dataset.share:.1%} of the log, which widens it."

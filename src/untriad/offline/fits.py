@@ -108,7 +108,7 @@ class Fit(Operator):
     def importance(self) -> krylov.Solved:
         """Weights whose prediction for a row is the value's derivative by that row's reward."""
         if self.induction is not None:
-            return krylov.Solved(self.induction.importance, True, np.zeros((1, 0)))
+            return krylov.Solved(point := self.induction.importance, bool(np.isfinite(point).all()), np.zeros((1, 0)))
         right = self.regress(self.bootstrap.readout)
         if self.system is not None:
             return self.system.behind(right)

@@ -50,10 +50,10 @@ class Induction:
 
     @cached_property
     def _importance(self) -> dict[int, Floats]:
-        """Summed over so many first steps."""
-        counts = [*self._edges, min(self._stats.task.longest, self._horizon)]
-        first = self._regress(self._bootstrap.readout)
-        return sums_of_powers(lambda each: self._regress(self._bootstrap.behind(each)), first, counts)
+        """Summed over so many first steps. It is carried as visits, since its weights are huge where rows are few."""
+        counts, bootstrap = [*self._edges, min(self._stats.task.longest, self._horizon)], self._bootstrap
+        visits = sums_of_powers(lambda each: bootstrap.behind(self._regress(each)), bootstrap.readout, counts)
+        return {count: self._regress(each) for count, each in visits.items()}
 
     @property
     def importance(self) -> Floats:
