@@ -25,7 +25,7 @@ from untriad.offline.learned.sample import Rows
 from untriad.offline.learned.simulator import ensemble_of
 from untriad.offline.result import Estimate, Measured
 from untriad.offline.rules.fitting import RuleFitter, ValuedRules
-from untriad.offline.rules.visits import simulated
+from untriad.offline.rules.visits import first_best, simulated
 from untriad.offline.segments import Starts
 from untriad.offline.settings import Settings
 from untriad.policies.exploration import draw_each
@@ -189,8 +189,6 @@ class LearnedEvaluator:
 
 def _greedy(preferences: Callable[[Inputs], Floats], *, masked: bool) -> Target:
     def acting(states: Inputs, allowed: Flags | None = None) -> Floats:
-        values = preferences(states)
-        best = (values if allowed is None else np.where(allowed, values, -np.inf)).argmax(axis=1)
-        return (best[:, None] == np.arange(values.shape[1])).astype(float)
+        return first_best(preferences(states), allowed)
 
     return Target(acting, lambda rows: acting(rows.here, rows.steps.mask), exact=not masked)

@@ -16,6 +16,7 @@ from untriad.offline.statistics import Choice, Statistics
 from untriad.offline.task import Task
 
 if TYPE_CHECKING:
+    from untriad.features.inputs import Inputs
     from untriad.offline.learned.simulator import Ensemble  # it loads the compiler
 
 
@@ -33,11 +34,11 @@ def values_under(stats: Statistics, weights: Floats) -> Values:
 
 
 def taking_best(values: Values) -> Choice:
-    """The first best of the allowed actions, as a model chooses."""
-    return lambda states: _best(values(states.encoded), states.allowed)
+    return lambda states: first_best(values(states.encoded), states.allowed)
 
 
-def _best(worth: Floats, allowed: Flags | None = None) -> Floats:
+def first_best(worth: Floats, allowed: Flags | None = None) -> Floats:
+    """The policy of taking the first best of the allowed actions, as a model does."""
     worth = worth if allowed is None else np.where(allowed, worth, -np.inf)
     return (worth.argmax(axis=1)[:, None] == np.arange(worth.shape[1])).astype(float)
 
@@ -66,6 +67,10 @@ def simulated(ensemble: "Ensemble", task: Task, fold: int | None, seed: int, val
         return Visits(steps.states, (sample.rows.fold != fold).astype(float), steps.mask)
     members = ensemble.members if fold is None else [ensemble.members[fold]]
     starts, effort = sample.starts(np.arange(FOLDS) != fold)[0], 0.5 / len(members)
-    paths = (roll_out(each, sample, task, lambda at: _best(values(at.states)), starts, effort, rng) for each in members)
+
+    def acting(inputs: "Inputs") -> Floats:
+        return first_best(values(inputs.states))
+
+    paths = (roll_out(each, sample, task, acting, starts, effort, rng) for each in members)
     states = np.concatenate([each.states for each in paths])
     return Visits(states, np.ones(len(states)), None)
