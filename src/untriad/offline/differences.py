@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.special import stdtrit
 
+from untriad._base.arrays import Floats
 from untriad.offline.result import POORLY_COVERED, Estimate, Measured
 
 
@@ -21,15 +22,19 @@ def difference(first: Estimate, second: Estimate) -> Measured:
     mine, theirs, paired = (
         reach * each.std(ddof=1) for each in (first.moves, second.moves, first.moves - second.moves)
     )
-    # The rest of each interval allows for rare events and approximation. That cancels as far as the policies lean on
-    # the same rows, and leave the same actions uncovered.
-    rest = [
-        math.sqrt(max(half**2 - own**2, 0))
-        for half, own in (((high - low) / 2, mine), ((other_high - other_low) / 2, theirs))
-    ]
-    apart = min(paired / (math.hypot(mine, theirs) or 1.0), 1.0) ** 2
+    rest, other_rest = _beyond_sampling(first, mine), _beyond_sampling(second, theirs)
+    alike = _overlap(first, second, min(paired / (math.hypot(mine, theirs) or 1.0), 1.0) ** 2)
+    together, apart = np.abs(rest - other_rest).max(), np.hypot(rest, other_rest[::-1])
+    below, above = np.sqrt(paired**2 + alike * together**2 + (1 - alike) * apart**2).tolist()
+    return Measured(value, (max(value - below, widest[0]), min(value + above, widest[1])))
+
+
+def _beyond_sampling(estimate: Estimate, sampling: float) -> Floats:
+    """What the interval allows below and above the value for rare events and for approximation."""
+    return np.sqrt(np.maximum((np.array(estimate.interval) - estimate.value) ** 2 - sampling**2, 0))
+
+
+def _overlap(first: Estimate, second: Estimate, apart: float) -> float:
+    """Those allowances cancel as far as two policies lean on the same rows, and leave the same actions uncovered."""
     gaps = np.array([[action.uncovered for action in each.actions] for each in (first, second)])
-    alike = (1 - apart) * (1 - np.abs(gaps[0] - gaps[1]).sum() / (gaps.sum() + POORLY_COVERED))
-    half = math.sqrt(paired**2 + (rest[0] - rest[1]) ** 2 + 2 * (1 - alike) * rest[0] * rest[1])
-    centre = sum(widest) / 2
-    return Measured(value, (min(max(centre - half, widest[0]), value), max(min(centre + half, widest[1]), value)))
+    return (1 - apart) * (1 - np.abs(gaps[0] - gaps[1]).sum() / (gaps.sum() + POORLY_COVERED))

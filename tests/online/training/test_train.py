@@ -166,7 +166,7 @@ def _seeing(space):
         ("FrozenLake-v1", {"algorithm": "q-evaluation"}, "given policy"),
         ("FrozenLake-v1", {"policy": lambda _: 9}, "policy function names the unknown action 9"),
         ("FrozenLake-v1", {"behavior": {0: 1}}, "behavior table has no action for state . of the environment"),
-        ("FrozenLake-v1", {"policy": "logged"}, "is not 'uniform', and there is no such file"),
+        ("FrozenLake-v1", {"policy": "logged"}, "is not 'uniform' or an action, and there is no such file"),
         ("CartPole-v1", {"policy": [0, 1]}, "has 2 rows"),
         ("FrozenLake-v1", {"resume": True}, "To resume"),
         ("FrozenLake-v1", {"record": "log.xlsx"}, "must end in"),

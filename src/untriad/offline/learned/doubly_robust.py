@@ -29,6 +29,7 @@ from untriad.solvers.ridge import MARGIN
 _DRAWS = 4  # of the model's next state, for each logged one
 _ELSEWHERE = 0.1  # the emphasis of states that the paths do not reach, in case the model is wrong about that
 _MOST_SOLVED = 100_000  # rows
+_MANY_STARTS = 30
 _PROBES = 3000
 _RANK = 1e-5  # of the hidden units' largest variance: less is rounding
 
@@ -61,8 +62,7 @@ class FoldValue:
         self._rng = rng = np.random.default_rng([seed, fold])
         self.share = float(np.mean(sample.rows.fold == fold))
         starts, groups = sample.starts(np.arange(FOLDS) == fold, target.segment)
-        self.starts, self._on_policy = sample.encoder(starts), target.on_rows is None and target.segment is None
-        self._on_policy &= task.horizon is None
+        self.starts = sample.encoder(starts)
         # The logger's own rows need little help, and a segment has fewer states to learn.
         self._effort = sample.effort / (3 if target.on_rows is None else 1 if target.segment is None else 2)
         paths = roll_out(self._simulator, sample, task, target.on_paths, starts, self._effort, rng)
@@ -78,22 +78,27 @@ class FoldValue:
         self._solve_last_layer(sample.rows.only(others), ridge)
 
     def values(self, states: Inputs) -> Floats:
-        return self._level + self.deviation * self._network.outputs(states.dense)[:, 0].astype(float)
+        return self._level + self._scale * self._network.outputs(states.dense)[:, 0].astype(float)
 
     def _average_starts(self, paths: Paths, groups: Indices) -> None:
         """The model's value, and how the luck of the starts and of their paths moves it, by group."""
         task, count, values = self._task, self._ensemble.sample.groups.count, self.values(self.starts)
         self._restart, values = (float(values.mean()), 0 * values) if task.average else (0.0, values)
         misses = paths.earnings - values[paths.origins]  # V as a control variate, since paths may be fewer than starts
-        self.value = float(values.mean() + misses.mean())
+        self.value, self.deviation = float(values.mean() + misses.mean()), float(paths.earnings.std())
         self.moves = np.bincount(groups, (values - values.mean()) / len(values), count)
-        spread = (np.arange(len(misses)) * FOLDS + self._fold) % count  # the paths' luck is their own
-        self.moves += np.bincount(spread, (misses - misses.mean()) / len(misses), count)
+        # A miss partly undoes V's error at its start, so they share a group, unless the starts are too few to show it.
+        owners = (
+            groups[paths.origins]
+            if len(values) >= _MANY_STARTS and not task.average
+            else (np.arange(len(misses)) * FOLDS + self._fold) % count
+        )
+        self.moves += np.bincount(owners, (misses - misses.mean()) / len(misses), count)
 
     def _fit_values(self, paths: Paths, visited: Inputs) -> None:
-        self._level, self.deviation = float(paths.returns.mean()), float(paths.returns.std())
+        self._level, self._scale = float(paths.returns.mean()), float(paths.returns.std())
         start = Network.new(visited.dense.shape[1], 1, self._rng)
-        examples = Examples.of(visited.dense, None, (paths.returns - self._level) / (self.deviation or 1.0))
+        examples = Examples.of(visited.dense, None, (paths.returns - self._level) / (self._scale or 1.0))
         steps = 500 * self._effort
         self._network = fit_network(start, examples, paths.path % 5 == 0, Loss.SQUARED, steps, self._rng)
 
@@ -101,12 +106,14 @@ class FoldValue:
         """A classifier of the paths' states against logged ones, whose odds are how much more the policy is there."""
         rows, rng = self._ensemble.sample.rows, self._rng
         self._visits = Network.new(visited.dense.shape[1], 1, rng)
-        if not self._on_policy and (self._task.margin < 1 or self._task.ending < 1 or self._target.segment):
+        task, target = self._task, self._target
+        as_logged = task.ending == 1 or (target.on_rows is None and task.horizon is None)  # but for the discount
+        if target.segment is not None or not as_logged:
             logged = rng.choice(len(rows), len(visited))
             inputs = np.vstack([visited.dense, rows.here.dense[logged]])
             examples = Examples.of(inputs, None, np.arange(len(inputs)) < len(visited))
             # Held-out paths must not share a start with the others, or the starts would be learned by heart.
-            units = paths.origins[paths.path] if len(self.starts) >= 10 * FOLDS else paths.path
+            units = paths.origins[paths.path] if len(self.starts) >= _MANY_STARTS else paths.path
             held_out = np.append(units % FOLDS == 0, rows.fold[logged] == self._fold)
             self._visits = fit_network(self._visits, examples, held_out, Loss.LOGISTIC, 300, rng)
 
