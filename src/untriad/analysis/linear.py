@@ -157,6 +157,8 @@ class System:
         eigenvalues = np.linalg.eigvals(reduced)
         sizes = np.abs(eigenvalues)
         neutral = sizes <= (_NEUTRAL if self.algorithm.target is not None else 1e-15 * sizes.max(initial=0))
+        if not neutral.any() and not np.linalg.slogdet(reduced).sign:  # rounding can hide an eigenvalue of 0
+            neutral = sizes == sizes.min()
         if not neutral.any():
             move = np.linalg.solve(reduced, right)
         else:

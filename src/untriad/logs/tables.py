@@ -181,14 +181,15 @@ def open_table(source: Any, name: str = "the table", decimal: str | None = None)
             else:
                 attach_frame(connection, source, origin)
             yield Table(connection, origin, decimal)
-    except duckdb.Error as error:
+    except (duckdb.Error, MemoryError) as error:
         cause = re.split(r"\n\s*(?:Possible|The search space|LINE \d)|\n\n", str(error))[0]
         if "sniffing" in cause:
             cause = (
                 "it is not a regular table. Look for an unclosed quote, rows of unequal length, text below the table, "
                 "or a line break in a column's name."
             )
-        if isinstance(error, duckdb.OutOfMemoryException):  # a very wide file fails so before its columns are counted
+        # A very wide file fails so before its columns are counted.
+        if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
             cause = f"memory ran out. Free some, or look for too many columns; the limit is {MAX_COLUMNS:,}."
         raise InputError(f"Cannot read {origin.name}: {' '.join(cause.split())[:400]}") from None
     except OSError as error:
