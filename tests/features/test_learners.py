@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+from untriad.features import Column, Schema
 from untriad.features.forest import grow_forest
+from untriad.features.inputs import Encoder
 from untriad.features.network import BATCH, Adam, Examples, Loss, Network
 
 
@@ -56,3 +58,20 @@ def test_a_forest_predicts_what_lightgbm_does(monkeypatch, logistic):
     expected = [boosters[0].predict(np.c_[bins[:, 1:], np.full(4000, each)], raw_score=True) for each in range(6)]
     assert len(forest.leaves) > 5
     assert forest.outputs(bins) == pytest.approx(np.transpose(expected), abs=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 5, 255, 258])
+def test_any_number_of_rows(rows):
+    rng = np.random.default_rng(rows)
+    network = Network(*(rng.normal(0, 0.2, each.shape).astype(np.float32) for each in Network.new(7, 2, rng)))
+    inputs = rng.normal(size=(rows, 7)).astype(np.float32)
+    assert network.outputs(inputs) == pytest.approx(plain_outputs(network, inputs), abs=1e-4)
+
+
+@pytest.mark.parametrize("distinct", [1, 7, 255, 5000])
+def test_bins_count_the_edges_below(distinct):
+    rng = np.random.default_rng(0)
+    values = rng.choice(rng.lognormal(size=distinct), 5000)
+    encoder, probes = Encoder.fit(Schema((Column("x"),)), values[:, None]), np.append(values, [-1e9, 1e9, np.nan])
+    expected = np.where(np.isnan(probes), 0, 1 + (encoder.edges[0] < probes[:, None]).sum(axis=1))
+    assert encoder.bins(probes[:, None])[:, 0].tolist() == expected.tolist()

@@ -70,6 +70,7 @@ def grow_forest(
         "num_leaves": LEAVES,
         "learning_rate": 0.2,
         "min_data_in_leaf": 30,
+        "bin_construct_sample_cnt": 10_000,
         "num_threads": 1,
         "force_col_wise": True,
         "deterministic": True,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from untriad._base.arrays import Flags, Floats
 from untriad._base.errors import InputError
+from untriad._base.compiling import compiled
 from untriad.features.forest import BINS, Bins
 from untriad.features.maps import LARGEST, checked, inliers
 from untriad.features.network import Singles
@@ -100,7 +101,7 @@ class Encoder:
     def bins(self, states: Floats) -> Bins:
         out = np.empty(states.shape, np.uint8)
         for j, edges in zip(self.schema.numeric, self.edges, strict=True):
-            out[:, j] = np.where(np.isnan(states[:, j]), 0, 1 + edges.searchsorted(states[:, j]))
+            out[:, j] = compiled(_binned)(np.ascontiguousarray(states[:, j]), edges)
         for j, ranks in zip(self.schema.categories, self._ranks, strict=True):
             out[:, j] = ranks.take(states[:, j].astype(np.intp)).clip(max=BINS - 1)
         return out
@@ -110,6 +111,18 @@ class Encoder:
 
     def arrays(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("scales", "edges", "gaps", "ranks")}
+
+
+def _binned(values: Floats, edges: Floats) -> Bins:
+    """One more than the edges below each value, and 0 for a gap. A search without branches is several times NumPy's."""
+    out = np.zeros(len(values), np.uint8)
+    for i in range(len(values)):
+        below, step = 0, (len(edges) + 2) // 2
+        while step:
+            below += step * (edges[min(below + step, len(edges)) - 1] < values[i])
+            step //= 2
+        out[i] = 0 if np.isnan(values[i]) else 1 + min(below, len(edges))
+    return out
 
 
 @dataclass(eq=False)

@@ -10,6 +10,10 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from untriad._base.compiling import jit_with_cache
@@ -102,10 +106,52 @@ def _kernel(function: Callable[..., Any]) -> Any:
     return jit_with_cache(function, nogil=True, fastmath=fast, error_model="numpy")
 
 
+@intrinsic
+def _four_rows(typing: Any, left: Any, right: Any, out: Any, first: Any) -> Any:
+    """Rows `first` to `first + 3` of `left @ right`, summed in registers. Past the last row, the first is repeated."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        a, b, c = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in range(3))
+        (count, depth), strides = cgutils.unpack_tuple(builder, a.shape), cgutils.unpack_tuple(builder, a.strides)
+        number, size = count.type, WIDTH if "+avx512f" in context.codegen().magic_tuple()[2] else 16
+        vector, zeros = ir.VectorType(ir.FloatType(), size), ir.Constant(ir.VectorType(ir.IntType(32), size), None)
+        rows = [builder.add(arguments[3], number(i)) for i in range(4)]
+        rows = [builder.select(builder.icmp_signed("<", row, count), row, arguments[3]) for row in rows]
+
+        def part(array: Any, row: Any, column: int) -> Any:
+            place = builder.add(builder.mul(row, number(WIDTH)), number(column))
+            return builder.bitcast(builder.gep(array.data, [place]), vector.as_pointer())
+
+        for column in range(0, WIDTH, size):
+            sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in rows]
+            with cgutils.for_range(builder, depth) as loop:
+                weights = builder.load(part(b, loop.index, column), align=4)
+                for row, total in zip(rows, sums, strict=True):
+                    offset = builder.add(builder.mul(row, strides[0]), builder.mul(loop.index, strides[1]))
+                    entry = builder.load(builder.gep(a.data, [builder.ashr(offset, number(2))]))
+                    single = builder.insert_element(ir.Constant(vector, None), entry, number(0))
+                    term = builder.fmul(builder.shuffle_vector(single, single, zeros), weights, flags=["contract"])
+                    builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+            for row, total in zip(rows, sums, strict=True):
+                builder.store(builder.load(total), part(c, row, column), align=4)
+
+    return types.none(left, right, out, types.int64), generate
+
+
+@_kernel
+def _product(left: Singles, right: Singles) -> Singles:
+    """`left @ right`, for a contiguous `right` of WIDTH columns. BLAS spends as long on packing such small matrices."""
+    assert right.shape == (left.shape[1], WIDTH)
+    out = np.empty((len(left), WIDTH), _F)
+    for first in range(0, len(left), 4):
+        _four_rows(left, right, out, first)
+    return out
+
+
 @_kernel
 def _layer(inputs: Singles, weights: Singles, slopes: Singles) -> Singles:
     """A smooth ramp, which fits smooth dynamics better than a bent one and needs no exponential."""
-    units = inputs @ weights
+    units = _product(inputs, weights)
     flat, slope = units.ravel(), slopes.ravel()
     for i in range(len(flat)):
         inverse = _F(1) / np.sqrt(_F(1) + flat[i] * flat[i])
@@ -213,9 +259,14 @@ def _train(
         upper = _layer(lower, second, slopes[1])
         _read_out(rows, upper, last, direct, outputs)
         _losses(outputs, labels[start : start + BATCH], targets[start : start + BATCH], loss, edges, errors)
-        to_upper = _times(errors @ last.T, slopes[1])
-        to_lower = _times(to_upper @ second.T, slopes[0])
-        gradients = rows.T @ to_lower, lower.T @ to_upper, upper.T @ errors, rows.T @ errors
+        to_upper = _times(_product(errors, last.T.copy()), slopes[1])
+        to_lower = _times(_product(to_upper, second.T.copy()), slopes[0])
+        gradients = (
+            _product(rows.T, to_lower),
+            _product(lower.T, to_upper),
+            _product(errors.T, upper).T.copy(),
+            rows.T @ errors,
+        )
         steps += 1
         unbiased = rate * math.sqrt(1 - 0.99**steps) / (1 - 0.9**steps)
         for k in range(4):

@@ -28,7 +28,7 @@ from untriad.solvers.ridge import MARGIN
 
 _DRAWS = 4  # of the model's next state, for each logged one
 _ELSEWHERE = 0.1  # the emphasis of states that the paths do not reach, in case the model is wrong about that
-_MOST_SOLVED = 100_000  # rows
+_MOST_SOLVED, _MOST_LIGHT = 50_000, 8000  # rows for the last layer, and about how many of the lightest are kept
 _MANY_STARTS = 30
 _PROBES = 3000
 _RANK = 1e-5  # of the hidden units' largest variance: less is rounding
@@ -147,12 +147,15 @@ class FoldValue:
         It is solved on the other folds. On the same rows, a row's luck would sway its own importance.
         """
         task, emphasis = self._task, self._emphasis(seen)[0]
-        rows, total = seen.only(emphasis > 0), emphasis.sum()
+        total = emphasis.sum()
+        kept = np.minimum(emphasis * _MOST_LIGHT / (total or 1.0), 1)  # light rows are thinned, and count for more
+        drawn = self._rng.random(len(kept)) < kept
+        rows, emphasis = seen.only(drawn), emphasis[drawn] / kept[drawn]
         self.ridge, self.margin, self._dual = ridge or 0.0, 1.0, np.zeros(self._network.second.shape[1])
         self._range = np.zeros(2)
         if not total:
             return
-        shares = emphasis[emphasis > 0] / total
+        shares = emphasis / emphasis.sum()
         here, there, start = (
             self._network.hidden(each.dense).astype(float) for each in (rows.here, rows.there, self.starts)
         )
@@ -200,7 +203,7 @@ class FoldValue:
     def _modelled_backups(self, rows: Rows, policy: Floats) -> tuple[Floats, Floats, Floats]:
         """The model's reward and discounted next value, and the variance that it expects of the latter."""
         simulator, everyone, discount = self._simulator, np.arange(len(rows)), self._onward
-        actions = np.tile(rows.steps.actions, (_DRAWS, 1))
+        actions = np.tile(rows.steps.actions, (_DRAWS // (1 + (self._target.on_rows is None)), 1))
         if not self._target.exact:
             imitation = self._target.on_paths(rows.here)
             actions = np.array([_coupled(each, policy, imitation, self._rng) for each in actions])

@@ -25,10 +25,11 @@ from untriad.offline.learned.sample import Sample
 _ROUND = 20  # steps
 _RATE, _DECAY = 0.02, 0.03
 _PATIENCE = 2.5  # times the steps that gave the best network so far
-_JUDGES = 20_000  # held-out rows
+_JUDGES = 16_000  # held-out rows
 _SHUFFLED = 2**22  # cells that the test of the columns may put through a forecast, for each fold
 _EVIDENCE = 2.0  # standard errors by which a column must help
-_NOISY = 0.01
+_EXPLAINED = 0.005  # of a constant's loss: with less than that left, trees have nothing to add
+_NOISY = 0.01  # of the forecasts' variance: a disagreement that idle columns may be to blame for
 _BLENDS = np.linspace(0, 1, 6)
 _FEWEST = 20  # rows of each of a forecast's values
 
@@ -55,7 +56,7 @@ def fit_network(
         share = np.float32(8 / (7 + done))
         average = Network(*(old + share * (new - old) for old, new in zip(average, adam.network, strict=True)))
         if done in (due, rounds):
-            due = done + 1 + done // 3
+            due = done + 2 + done // 2
             if (found := adam.loss(average, judges)) < lowest:
                 best, lowest, best_at = average, found, done
             elif done > _PATIENCE * (best_at + 4):
@@ -113,6 +114,10 @@ class _Regression:
         scores, first = np.zeros((2, len(rows))), rows.fold == 0
         for fold, network in enumerate(networks):
             scores[0, rows.fold == fold] = self._held_out(network.outputs, rows.here.dense, fold)
+        alone = [replace(blank, networks=(each,)) for each in networks], self.losses(scores[0], self.targets).mean()
+        level = np.full(1, logit(self.targets.mean()) if blank.logistic else 0.0)
+        if alone[1] < _EXPLAINED * self.losses(level, self.targets).mean():
+            return alone
         # Trees cost most of the time, so the first fold settles whether they help, and whether whole numbers are ids.
         trials = []
         for ids in {(), tuple(j for j in self.sample.encoder.maybe_ids if used[j])}:
@@ -121,7 +126,7 @@ class _Regression:
             trials.append((self._blended(scores, first), ids, forest))
         losses, ids, forest = min(trials, key=lambda trial: (trial[0].mean(axis=1).min(), trial[1]))
         if not _clear(losses[0] - losses[losses.mean(axis=1).argmin()], 1.0):
-            return [replace(blank, networks=(each,)) for each in networks], self.losses(scores[0], self.targets).mean()
+            return alone
         forests = [forest, *in_parallel(partial(self._forest, used, ids), range(1, FOLDS))]
         for fold in range(FOLDS):
             scores[1, rows.fold == fold] = self._held_out(forests[fold].outputs, rows.here.bins, fold)

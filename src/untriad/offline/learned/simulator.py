@@ -28,11 +28,11 @@ from untriad.policies.exploration import draw_each
 
 Acting = Callable[[Inputs], Floats]  # each action's probability
 
-_STEPS = 24_000  # of all paths together, counted by their discounted weight
-_FEWEST_PATHS = 200
+_STEPS = 16_000  # of all paths together, counted by their discounted weight
+_FEWEST_PATHS = 120
 _LONGEST, _UNENDING = 1000, 400  # steps of a path, and of one under average reward
-_MOST_ROWS = 40  # times `_STEPS`
-_FADED = 0.005  # the weight below which the rest of the paths is extrapolated
+_MOST_ROWS = 60  # times `_STEPS`
+_FADED = 0.015  # the weight below which the rest of the paths is extrapolated
 _FORGETTING = 0.98  # stands in for a discount in differential values
 
 
