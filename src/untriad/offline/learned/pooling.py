@@ -34,7 +34,9 @@ class PooledValue:
 
     def valuation(self, logged: "PooledValue") -> Valuation:
         found = self.sampled
-        doubts = _UNCORRECTED * self.correction, found.unsupported.sum() * max(self.stakes, logged.stakes)
+        # Beyond the log, the policy may also lose all that it seems to gain over the logger.
+        stakes = max(self.stakes, logged.stakes, abs(found.value - logged.sampled.value))
+        doubts = _UNCORRECTED * self.correction, found.unsupported.sum() * stakes
         low, high = (math.hypot(end - found.value, *doubts) for end in (found.low, found.high))
         return replace(found, low=found.value - low, high=found.value + high)
 

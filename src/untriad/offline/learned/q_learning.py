@@ -7,10 +7,11 @@ error of an action's value, and the policy leaves the logger's usual action only
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from untriad._base.arrays import Flags, Floats
+from untriad._base.arrays import Flags, Floats, Indices
 from untriad._base.interrupts import Progress
 from untriad._base.threads import in_parallel
 from untriad.features.inputs import Inputs
@@ -26,10 +27,22 @@ _BACKUPS = 4  # of the target network, for each step of the horizon
 _FEWEST_BACKUPS, _MOST_BACKUPS = 120, 600
 _RATE, _DECAY = 0.01, 0.01
 _PATHS, _LENGTH, _EXPLORING = 1200, 20, 0.3
+_DISTRUST = 0.2  # of a value's lead over the logger's, lost with each step outside the log's ranges
 _PROBES = 4000
 _CAUTION = 0.5  # standard errors, on top of the forecasts' own shrinkage
 
-Steps = tuple[np.ndarray, ...]  # the inputs and action; the next inputs, rewards, discounts and rarity
+
+class _Steps(NamedTuple):
+    """Steps that go on. From `following` on, the fields are of the next state."""
+
+    inputs: Singles
+    actions: Indices
+    following: Singles
+    rewards: Floats  # n×A, as are the next three
+    onward: Floats
+    rarity: Floats
+    barred: Flags
+    outside: Flags  # of the log's ranges
 
 
 def improve(ensemble: Ensemble, task: Task, ridge: float, seed: int, progress: Progress) -> tuple[list[Learned], float]:
@@ -70,6 +83,7 @@ class _Learner:
         self._logged = self._steps(rows.here, rows.steps.actions, rows.there, rows.steps.next_mask)
         self._walkers = self._states[:0]
         self._level = 0.0 if task.average or task.margin == 1 else float(sample.rows.steps.rewards.mean()) / task.margin
+        self._usual = self._level  # about what the logger earns
         self._scale = 0.0 if task.margin == 1 else task.spread or abs(self._level) or 1.0
         backups = np.clip(_BACKUPS / max(task.margin, 1e-9), _FEWEST_BACKUPS, _MOST_BACKUPS)
         self._backups = round(backups / _PHASES)
@@ -93,35 +107,41 @@ class _Learner:
     def _next_values(self, inputs: Singles) -> Floats:
         return self._level + self._scale * self._adam.network.outputs(inputs).astype(float)
 
-    def _steps(self, here: Inputs, actions: np.ndarray, there: Inputs, allowed: Flags | None = None) -> Steps:
+    def _steps(self, here: Inputs, actions: Indices, there: Inputs, allowed: Flags | None = None) -> _Steps:
         doubt = rarity(self._ensemble.behavior, there)
         barred = np.zeros(doubt.shape, bool) if allowed is None else ~allowed
-        return here.dense, actions, there.dense, self._simulator.reward(there), self._onward(there), doubt, barred
+        reward, outside = self._simulator.reward(there), self._ensemble.space.outside(there.states)
+        return _Steps(here.dense, actions, there.dense, reward, self._onward(there), doubt, barred, outside)
 
     def learn(self, phase: int, caution: float) -> None:
-        rng, task, count = self._rng, self._task, len(self._states)
+        rng, count = self._rng, len(self._states)
         if not count:
             return
         steps = self._logged
         if phase:
-            steps = tuple(map(np.concatenate, zip(steps, *self._explore(caution), strict=True)))
+            steps = _Steps._make(map(np.concatenate, zip(steps, *self._explore(caution), strict=True)))
         for done in range(phase * self._backups, (phase + 1) * self._backups):
             rows = rng.integers(count, size=self._batches * BATCH)
-            if len(steps[0]) > count:
-                rows[::2] = rng.integers(count, len(steps[0]), size=len(rows[::2]))
-            inputs, actions, following, rewards, onward, doubt, barred = (each.take(rows, axis=0) for each in steps)
-            values = rewards + onward * self._next_values(following)
-            best = np.where(barred, -np.inf, values - caution * doubt).argmax(axis=1)
-            targets = values[np.arange(len(best)), best]
-            if task.average:  # values are relative to the starts, to which an ending leads
-                targets -= self.q_values(self._starts).max(axis=1).mean()
-            elif task.horizon is None:
-                targets = np.clip(targets, *task.bounds)
+            if len(steps.inputs) > count:
+                rows[::2] = rng.integers(count, len(steps.inputs), size=len(rows[::2]))
+            batch = _Steps._make(each.take(rows, axis=0) for each in steps)
+            targets = self._targets(batch, caution)
             left = 1 - done / (_PHASES * self._backups)
             if left > 0.3:
                 self._standardise(targets)
-            examples = Examples.of(inputs, actions, (targets - self._level) / self._scale)
+            examples = Examples.of(batch.inputs, batch.actions, (targets - self._level) / self._scale)
             self._adam.train(examples, _RATE * min(1.0, 1.5 * left), _DECAY, self._ridge)
+
+    def _targets(self, steps: _Steps, caution: float) -> Floats:
+        """The next states' values, by the network as it stands, which is the target network until the next call."""
+        task, values = self._task, steps.rewards + steps.onward * self._next_values(steps.following)
+        best = np.where(steps.barred, -np.inf, values - caution * steps.rarity).argmax(axis=1)
+        targets = values[np.arange(len(best)), best]
+        if task.average:  # values are relative to the starts, to which an ending leads
+            targets -= self.q_values(self._starts).max(axis=1).mean()
+        elif task.horizon is None:
+            targets = np.clip(targets, *task.bounds)
+        return targets - _DISTRUST * steps.outside * np.maximum(targets - self._usual, 0)
 
     def _standardise(self, targets: Floats) -> None:
         """Follow the targets' mean and deviation, and leave the predictions as they are (van Hasselt et al. 2016)."""
@@ -132,7 +152,7 @@ class _Learner:
         self._adam.network = self._adam.network.rescaled(self._scale / scale, (self._level - level) / scale)
         self._level, self._scale = level, scale
 
-    def _explore(self, caution: float) -> list[Steps]:
+    def _explore(self, caution: float) -> list[_Steps]:
         """The model's steps under the present policy and some random actions, from logged states."""
         rng, sample, simulator, steps = self._rng, self._ensemble.sample, self._simulator, []
         count = round(_PATHS * sample.effort)
@@ -144,7 +164,7 @@ class _Learner:
             after = simulator.dynamics.draw(here, actions, rng)
             going = rng.random(count) < simulator.continuation(here)[everyone, actions]
             step = self._steps(here, actions, sample.encoder(after))
-            steps.append(tuple(each[going] for each in step))
+            steps.append(_Steps._make(each[going] for each in step))
             after[~going] = self._states[rng.integers(len(self._states), size=count - going.sum())]
             here = sample.encoder(after)
         self._walkers = rng.permutation(here.states)[: count // 2]
