@@ -192,3 +192,17 @@ def test_an_algorithm_may_be_given_by_name():
     assert ut.evaluate(log, "uniform", discount=0.5, algorithm="q-evaluation").value == pytest.approx(2)
     with pytest.raises(ut.InputError, match=r"must be QEvaluation.*not td"):
         ut.evaluate(log, "uniform", discount=0.5, algorithm="td")
+
+
+def test_a_model_is_not_flattered_by_the_log_that_it_was_learned_from():
+    def noise(seed):
+        rng = np.random.default_rng(seed)
+        columns = {"state": rng.integers(30, size=3000), "action": rng.integers(8, size=3000)}
+        return ut.read_log(columns | {"reward": rng.normal(size=3000)}, one_step=True)
+
+    model = ut.learn(noise(0), discount=1, shrinkage=0.1)  # the best of eight means of 12 rows is about 0.4
+    own, newer = (ut.evaluate(noise(seed), model, discount=1) for seed in (0, 1))
+    assert abs(own.value) < 0.15
+    assert own.interval[0] < 0 < own.interval[1]
+    assert "this very log" in own.cautions[-1]
+    assert not any("this very log" in each for each in newer.cautions)

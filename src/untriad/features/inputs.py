@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untriad._base.arrays import Flags, Floats
-from untriad._base.errors import InputError
 from untriad._base.compiling import compiled
+from untriad._base.errors import InputError
 from untriad.features.forest import BINS, Bins
 from untriad.features.maps import LARGEST, checked, inliers
 from untriad.features.network import Singles

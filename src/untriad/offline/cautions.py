@@ -1,8 +1,11 @@
 """What a reader should know before trusting an estimate, gravest first."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from untriad._base.status import Status
 from untriad.logs import Log
@@ -66,3 +69,26 @@ def misjudged_logger(fitted: float, estimate: Estimate, task: Task) -> Iterator[
             f"The fit values the logged policy at {fitted:.4g}, but it earned {estimate.logged_value:.4g}. So the "
             "state or the features miss something, such as the time that is left, and this value may be off as far."
         )
+
+
+def unflattered(estimate: Estimate, info: Mapping[str, Any]) -> Estimate:
+    """A model has fitted the luck of the log that it was learned from. There its held-out value, in `info`, counts."""
+    now, log = estimate.to_dict(), ("n_rows", "n_episodes")
+    try:
+        shares = [[action["logged"] for action in each["actions"]] for each in (now, info)]
+        if not (info["held_out"] and all(info[key] == now[key] for key in log) and np.allclose(*shares, 0, 1e-12)):
+            return estimate
+        caution = "The policy was learned from this very log, which can flatter it. Value it on a newer one."
+        if any(info.get(key) != now[key] for key in ("discount", "horizon")) or None in (
+            info["value"],
+            *info["interval"],
+        ):
+            return replace(estimate, cautions=(*estimate.cautions, caution))
+        if not math.isclose(info["logged_value"], estimate.logged_value, rel_tol=1e-3):  # other rewards
+            return estimate
+        value, ends = float(info["value"]), np.array([estimate.interval, info["interval"]], float)
+    except (KeyError, TypeError, ValueError):  # no model, or one that `learn` did not make
+        return estimate
+    caution = "The policy was learned from this very log, so the value is the one that it had on held-out episodes."
+    interval = float(ends.min()), float(ends.max())
+    return replace(estimate, value=value, interval=interval, held_out=True, cautions=(*estimate.cautions, caution))

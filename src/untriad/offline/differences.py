@@ -23,7 +23,7 @@ def difference(first: Estimate, second: Estimate) -> Measured:
         reach * each.std(ddof=1) for each in (first.moves, second.moves, first.moves - second.moves)
     )
     rest, other_rest = _beyond_sampling(first, mine), _beyond_sampling(second, theirs)
-    alike = _overlap(first, second, min(paired / (math.hypot(mine, theirs) or 1.0), 1.0) ** 2)
+    alike = _overlap(first, second)
     together, apart = np.abs(rest - other_rest).max(), np.hypot(rest, other_rest[::-1])
     below, above = np.sqrt(paired**2 + alike * together**2 + (1 - alike) * apart**2).tolist()
     return Measured(value, (max(value - below, widest[0]), min(value + above, widest[1])))
@@ -34,7 +34,11 @@ def _beyond_sampling(estimate: Estimate, sampling: float) -> Floats:
     return np.sqrt(np.maximum((np.array(estimate.interval) - estimate.value) ** 2 - sampling**2, 0))
 
 
-def _overlap(first: Estimate, second: Estimate, apart: float) -> float:
+def _overlap(first: Estimate, second: Estimate) -> float:
     """Those allowances cancel as far as two policies lean on the same rows, and leave the same actions uncovered."""
+    # A model's own noise blurs its moves, so its rows' importance says more.
+    known = len(first.leaning) and len(second.leaning)
+    mine, theirs = (each.leaning if known else each.moves for each in (first, second))
+    apart = min(float(np.var(mine - theirs) / ((mine.var() + theirs.var()) or 1.0)), 1.0)
     gaps = np.array([[action.uncovered for action in each.actions] for each in (first, second)])
     return (1 - apart) * (1 - np.abs(gaps[0] - gaps[1]).sum() / (gaps.sum() + POORLY_COVERED))

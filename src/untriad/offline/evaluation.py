@@ -11,6 +11,7 @@ from untriad._base.interrupts import Progress, stage
 from untriad.algorithms import Algorithm
 from untriad.algorithms.schedules import AUTO, Auto
 from untriad.logs import Log, read_log
+from untriad.offline.cautions import unflattered
 from untriad.offline.comparison import Comparison
 from untriad.offline.differences import difference
 from untriad.offline.estimator import FixedEvaluator
@@ -144,7 +145,9 @@ def _estimates(
                 Segment(label, share, own.value, own.interval, base.value, difference(own, base), own.uncovered)
             )
         return replace(
-            found[policy, None], by=None if place is None else log.schema.names[place], segments=tuple(parts)
+            unflattered(found[policy, None], policy.info),
+            by=None if place is None else log.schema.names[place],
+            segments=tuple(parts),
         )
 
     return [divided(policy) for policy in policies]

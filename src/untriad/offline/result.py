@@ -35,6 +35,7 @@ class Valuation:
     moves: Floats  # of the value, by each group of rows and its start states
     beyond_log: float  # the share of its decisions that come later in an episode than any logged one
     variance: float = math.nan  # of the value, as far as the rows' own errors show it
+    leaning: Floats = field(default_factory=lambda: np.zeros(0))  # each group's importance, if it is known
 
     @classmethod
     def unknown(cls, actions: int) -> "Valuation":
@@ -119,6 +120,7 @@ class Estimate:
     actions: tuple[ActionShare, ...]
     replicates: Floats = field(repr=False)  # the value under resampling of the log; may be empty
     moves: Floats = field(repr=False)  # of the value, by each group of episodes; they pair it with another
+    leaning: Floats = field(repr=False)  # the importance of each of those groups; may be empty
     improvement: Measured | None = None  # of a learned policy over the logged one
     importance_sampling: Measured | None = None  # the value by that method, where it is informative
     by: str | None = None  # the column of the `segments`
@@ -138,6 +140,7 @@ class Estimate:
             horizon=task.horizon,
             beyond_log=found.beyond_log,
             moves=found.moves,
+            leaning=found.leaning,
             n_rows=log.n_rows,
             n_episodes=log.n_episodes,
             log_summary=log.summary,
@@ -148,7 +151,7 @@ class Estimate:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the replicates and moves, as strict JSON holds it: None for a number that is not finite."""
+        """Everything but the arrays, as strict JSON holds it: None for a number that is not finite."""
         return strict({each.name: getattr(self, each.name) for each in fields(self) if each.repr})
 
     def __str__(self) -> str:

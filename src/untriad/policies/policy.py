@@ -1,7 +1,7 @@
 """What every policy becomes, and what it is checked against: the states and actions of a log or an environment."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
@@ -86,6 +86,7 @@ class Policy:
     domain: Domain
     weights: Weights | None
     random: bool = False  # whether one state may get different answers
+    info: Mapping[str, Any] = field(default_factory=dict)  # a model's, on how it was made
 
     @property
     def from_column(self) -> bool:

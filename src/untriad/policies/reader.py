@@ -28,10 +28,11 @@ def read_policy(policy: Any, domain: Domain, role: str = "policy") -> Policy:
             words = "'uniform'" if domain.observe else "'uniform' or 'logged'"
             raise InputError(f"The {role} {name!r} is not {words} or an action, and there is no such file.")
         if is_model(path):
-            return Policy(name, domain, _model_weights(load_model(path), domain, name))
+            model = load_model(path)
+            return Policy(name, domain, _model_weights(model, domain, name), info=model.info)
         return Policy(name, domain, table_weights(policy, domain, name))
     if isinstance(policy, Model):
-        return Policy("model", domain, _model_weights(policy, domain, "the model"))
+        return Policy("model", domain, _model_weights(policy, domain, "the model"), info=policy.info)
     if callable(policy):
         return Policy("function", domain, _function_weights(policy, domain, f"the {role} function"), random=True)
     return Policy("table", domain, table_weights(policy, domain, f"the {role} table"))

@@ -49,12 +49,13 @@ def pooled_value(
     for fold, target in enumerate(targets):
         folds.append(FoldValue(ensemble, fold, target, task, ridge, seed))
         progress(fold + 1, 2 * FOLDS)
-    influence, done = Influence(sample.groups.count), 0
+    influence, leaning, done = Influence(sample.groups.count), np.zeros(sample.groups.count), 0
     for rows in sample.stream(log):
         for fold, each in enumerate(folds):
             group, importance, errors, deviations = each.corrections(rows.only(rows.fold == fold))
             unit = np.maximum(deviations, np.abs(errors) * 1e-6 + 1e-300)  # in its units, all errors can be pooled
             influence.add(group, importance * unit / log.n_rows, errors / unit, np.zeros(len(group)))
+            leaning += np.bincount(group, importance, len(leaning))
         done += len(rows)
         progress(log.n_rows + done, 2 * log.n_rows)
 
@@ -69,7 +70,14 @@ def pooled_value(
     value, coverage = float(mean("value")) + correction, (mean("decisions"), mean("unsupported"))
     return PooledValue(
         Valuation(
-            value, value + low, value + high, errors, *coverage, influence.moves + luck, float(mean("beyond_log"))
+            value,
+            value + low,
+            value + high,
+            errors,
+            *coverage,
+            influence.moves + luck,
+            float(mean("beyond_log")),
+            leaning=leaning,
         ),
         correction,
         float(len(influence.moves) * influence.moves.var(ddof=1)),

@@ -18,8 +18,9 @@ from untriad.features.inputs import Inputs
 from untriad.features.learned import Forecast, Learned, chances, rarity
 from untriad.features.network import BATCH, Adam, Examples, Loss, Network, Singles
 from untriad.offline.influence import FOLDS
-from untriad.offline.learned.simulator import Ensemble
+from untriad.offline.learned.simulator import Ensemble, roll_out
 from untriad.offline.task import Task
+from untriad.policies.exploration import greedy
 
 _PHASES = 6  # each with new steps of the model, and a new measure of the error
 _STEPS = 2400
@@ -27,6 +28,7 @@ _BACKUPS = 4  # of the target network, for each step of the horizon
 _FEWEST_BACKUPS, _MOST_BACKUPS = 120, 600
 _RATE, _DECAY = 0.01, 0.01
 _PATHS, _LENGTH, _EXPLORING = 1200, 20, 0.3
+_WARIER = 3.0
 _DISTRUST = 0.2  # of a value's lead over the logger's, lost with each step outside the log's ranges
 _PROBES = 4000
 _CAUTION = 0.5  # standard errors, on top of the forecasts' own shrinkage
@@ -57,7 +59,32 @@ def improve(ensemble: Ensemble, task: Task, ridge: float, seed: int, progress: P
         # Learners also agree on what none of them has seen, so the error is at least that of a mean of all rewards.
         caution = _CAUTION * max(_error(values, chances(ensemble.behavior, probes)), task.spread / sample.n_rows**0.5)
         progress(phase + 1, _PHASES)
-    return [each.features() for each in learners], caution
+    folds = [each.features() for each in learners]
+    return folds, _tested(averaged(folds), ensemble, task, caution, seed) if task.margin < 1 else caution
+
+
+def _tested(features: Learned, ensemble: Ensemble, task: Task, caution: float, seed: int) -> float:
+    """More caution, for as long as even the model says that it earns more.
+
+    Where actions are worth nearly the same, the network's errors choose among them, and all learners may err alike.
+    """
+    starts = ensemble.sample.starts(np.ones(FOLDS, bool))[0]
+
+    def earnings(caution: float) -> Floats:
+        weights, rng = features.weights(task.onward, caution), np.random.default_rng(seed)
+
+        def acting(states: Inputs) -> Floats:
+            return greedy(features.of(states) @ weights)
+
+        return roll_out(ensemble.members[0], ensemble.sample, task, acting, starts, 0.25, rng).earnings
+
+    best = earnings(caution)
+    for _ in range(2):
+        gains = (other := earnings(_WARIER * caution)) - best
+        if not gains.mean() > 2 * gains.std() / np.sqrt(len(gains)):
+            break
+        caution, best = _WARIER * caution, other
+    return caution
 
 
 def _error(values: Floats, behavior: Floats) -> float:
