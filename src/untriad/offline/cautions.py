@@ -75,8 +75,8 @@ def unflattered(estimate: Estimate, info: Mapping[str, Any]) -> Estimate:
     """A model has fitted the luck of the log that it was learned from. There its held-out value, in `info`, counts."""
     now, log = estimate.to_dict(), ("n_rows", "n_episodes")
     try:
-        shares = [[action["logged"] for action in each["actions"]] for each in (now, info)]
-        if not (info["held_out"] and all(info[key] == now[key] for key in log) and np.allclose(*shares, 0, 1e-12)):
+        mine, theirs = ([action["logged"] for action in each["actions"]] for each in (now, info))
+        if not (info["held_out"] and all(info[key] == now[key] for key in log) and np.allclose(mine, theirs, 0, 1e-12)):
             return estimate
         caution = "The policy was learned from this very log, which can flatter it. Value it on a newer one."
         if any(info.get(key) != now[key] for key in ("discount", "horizon")) or None in (

@@ -14,6 +14,7 @@ from untriad.offline.learned.simulator import Ensemble
 from untriad.offline.result import Valuation
 from untriad.offline.task import Task
 
+_SURPRISE = 20.0  # standard deviations
 _UNCORRECTED = 1 / 3  # of the correction: the importance is approximate too, so some of the model's error remains
 
 
@@ -53,7 +54,8 @@ def pooled_value(
     for rows in sample.stream(log):
         for fold, each in enumerate(folds):
             group, importance, errors, deviations = each.corrections(rows.only(rows.fold == fold))
-            unit = np.maximum(deviations, np.abs(errors) * 1e-6 + 1e-300)  # in its units, all errors can be pooled
+            # In units of what the model expects, errors can be pooled. One surprise must not set the noise of all.
+            unit = np.maximum(deviations, np.abs(errors) / _SURPRISE + 1e-300)
             influence.add(group, importance * unit / log.n_rows, errors / unit, np.zeros(len(group)))
             leaning += np.bincount(group, importance, len(leaning))
         done += len(rows)
