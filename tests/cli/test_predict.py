@@ -103,6 +103,11 @@ def test_other_columns_come_back_as_they_went_in(predict):
     assert predict(line(), text.getvalue(), "--json").json()["others"]["id"] == [cell or None for cell in cells]
 
 
+def test_a_formula_in_another_column_stays_text(predict):
+    rows = csv.reader(io.StringIO(predict(line(), "obs_0,obs_1,note\n1,0,=HYPERLINK(A1)\n1,0,-1e-05\n").out))
+    assert [row[-1] for row in rows] == ["note", "'=HYPERLINK(A1)", "-1e-05"]
+
+
 def test_other_columns_of_a_typed_file(cli, tmp_path):
     line().save(model := tmp_path / "m.npz")
     row = "9007199254740993 AS id, 1 AS obs_0, 0 AS obs_1, DATE '2024-02-01' AS seen, 1.50 AS fee, ['a', 'b'] AS tags"

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 Others = dict[str, tuple[Any, ...]]
 Answers = Iterable[tuple["Predictions", Others]]
 
-_FORMULA = re.compile(r"[\t\r]|\s*(?![-+]?\d*\.?\d+\Z)[-+=@]")
+# Numbers and telephone numbers can run nothing, and stay as they are.
+_FORMULA = re.compile(r"[\t\r]|\s*(?![-+]?[\d.,]*\d([eE][-+]?\d+)?\Z|\+\d[\d ()-]*\Z)[-+=@]")
 _IN_MEMORY = 2**22  # bytes of output, past which it waits in a scratch file
 
 
@@ -48,7 +49,7 @@ def predict(
 ) -> None:
     """Give a model's best action and its value for each state in a table.
 
-    Prints CSV: the state columns, action and value, and then the table's other columns, such as an id, as they are.
+    Prints CSV: the state columns, action and value, and then the table's other columns, such as an id.
     The action is empty where none is allowed. A note counts the rows that lie outside what the model saw.
 
     \b
@@ -110,7 +111,7 @@ def _print_csv(answers: Answers, spool: IO[str]) -> None:
                 rows.append(np.where(np.isnan(part), np.array(None), part).tolist())
             else:
                 rows.append(part.tolist() if part.dtype.kind in "biuf" else _cells(part.tolist(), terminal))
-        rows += [_shown(column) if terminal else column for column in others.values()]
+        rows += [_cells(column, terminal) for column in others.values()]
         if not block:
             own = [f"state.{name}" if name in ("action", "value") else name for name in answer.states]
             _write([_cells(_header([*own, "action", "value"], others), terminal)], spool)
@@ -141,15 +142,11 @@ def _header(own: list[str], others: Iterable[str]) -> list[str]:
     return own + added
 
 
-def _cells(values: list[Any], terminal: bool) -> list[Any]:
+def _cells(values: Sequence[Any], terminal: bool) -> list[Any]:
     """Text that neither a spreadsheet nor a terminal would run."""
     texts = {value: plain(value) if terminal else value for value in set(values) if isinstance(value, str)}
     safe = {value: f"'{text}" if _FORMULA.match(text) else text for value, text in texts.items()}
     return [safe.get(value, value) for value in values]
-
-
-def _shown(values: Sequence[Any]) -> list[str | None]:
-    return [None if value is None else plain(value) for value in values]
 
 
 def _print_json(answers: Answers, spool: IO[str], counts: Counter[str]) -> None:

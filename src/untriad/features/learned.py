@@ -16,7 +16,7 @@ from untriad.features.maps import FeatureMap, checked
 from untriad.features.network import WIDTH, Network, Singles
 from untriad.features.schema import Schema
 
-_RAREST = 1e-6  # the least probability that the logger is taken to give an action
+RAREST = 1e-6  # the least probability that the logger is taken to give an action
 _LARGEST_WEIGHT, _LARGEST_LINK = 1e9, 1e130  # in a file
 
 
@@ -90,7 +90,7 @@ class Forecast:
 
 def chances(behavior: Forecast, inputs: Inputs) -> Floats:
     """The probabilities of a forecast whose scores are their logarithms."""
-    return np.maximum(np.exp(log_softmax(behavior.scores(inputs), axis=1)), _RAREST, dtype=float)
+    return np.maximum(np.exp(log_softmax(behavior.scores(inputs), axis=1)), RAREST, dtype=float)
 
 
 def rarity(behavior: Forecast, inputs: Inputs) -> Floats:

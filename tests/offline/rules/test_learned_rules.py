@@ -95,7 +95,7 @@ def test_with_a_mask_the_next_best_action_follows(features):
     stocked, state = rng.random(3000) < 0.5, rng.integers(2, size=3000)
     action = np.where(stocked, rng.integers(3, size=3000), rng.integers(2, size=3000))
     columns = {"state": state, "action": action, "reward": np.array([[0, 1, 2], [1, 0, 2]])[state, action]}
-    columns |= {"mask": np.c_[np.ones((3000, 2), bool), stocked], "propensity": 1 / (2 + stocked)}
+    columns |= {"mask": np.c_[np.ones((3000, 2), bool), stocked]}
     log = ut.read_log(columns, one_step=True, mask="mask")
     model = ut.learn(log, discount=1, rules=4, features=features)
     assert model.predict([0, 1]).tolist() == [2, 2]

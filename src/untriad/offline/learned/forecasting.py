@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logit
 
-from untriad._base.arrays import Flags, Floats
+from untriad._base.arrays import Flags, Floats, Indices
 from untriad._base.threads import in_parallel
 from untriad.features.forest import Forest, grow_forest
 from untriad.features.inputs import Inputs
@@ -64,12 +63,12 @@ def fit_network(
     return best
 
 
-def fit_choices(sample: Sample, actions: NDArray[np.integer], seed: int) -> Forecast:
-    """The log-probabilities with which `actions` were chosen in the sample's states."""
+def fit_choices(sample: Sample, actions: Indices, seed: int, inputs: Singles | None = None) -> Forecast:
+    """The log-probabilities with which `actions` were chosen in the sample's states, or given other `inputs`."""
     rows, rng = sample.rows, np.random.default_rng(seed)
-    start = Network.new(len(sample.encoder.owners), sample.n_actions, rng)
+    examples = Examples.of(rows.here.dense if inputs is None else inputs, actions)
+    start = Network.new(examples.inputs.shape[1], sample.n_actions, rng)
     start.last[0, 1:] = np.log((np.bincount(actions, minlength=sample.n_actions) + 0.5) / len(actions))
-    examples = Examples.of(rows.here.dense, actions)
     network = fit_network(start, examples, rows.group % 5 == 0, Loss.SOFTMAX, 1200 * sample.effort, rng)
     return replace(Forecast.constant(0.0, rows.steps.states.shape[1], sample.n_actions), networks=(network,), scale=1.0)
 

@@ -17,14 +17,15 @@ from untriad._base.arrays import Floats, Indices
 from untriad._base.interrupts import Progress
 from untriad._base.threads import in_parallel
 from untriad.features.inputs import Inputs
-from untriad.features.learned import Forecast, chances
+from untriad.features.learned import RAREST, Forecast, chances
+from untriad.features.network import Singles
 from untriad.logs import Log
 from untriad.offline.influence import FOLDS, Groups
 from untriad.offline.learned.dynamics import Dynamics, StateSpace
 from untriad.offline.learned.forecasting import fit_choices, fit_forecasts
 from untriad.offline.learned.sample import Rows, Sample
 from untriad.offline.task import Task
-from untriad.policies.exploration import draw_each
+from untriad.policies.exploration import draw_each, softmax
 
 Acting = Callable[[Inputs], Floats]  # each action's probability
 
@@ -50,6 +51,9 @@ class Ensemble:
         self.sample = sample = Sample(log, task, seed)
         self.space, steps = StateSpace(sample), sample.rows.steps
         self.behavior = fit_choices(sample, steps.actions, seed)
+        self._masked = None  # the logger, where it knew of a mask that the state need not show
+        if steps.mask is not None and steps.propensities is None:
+            (self._masked,) = fit_choices(sample, steps.actions, seed, _with_mask(sample.rows)).networks
         progress(1, 6)
         rewards = fit_forecasts(sample, steps.rewards, seed)
         progress(3, 6)
@@ -64,10 +68,17 @@ class Ensemble:
         """Of the logged actions: as logged, or else as estimated."""
         if rows.steps.propensities is not None:
             return rows.steps.propensities
-        return chances(self.behavior, rows.here)[np.arange(len(rows)), rows.steps.actions]
+        if self._masked is None or rows.steps.mask is None:
+            return chances(self.behavior, rows.here)[np.arange(len(rows)), rows.steps.actions]
+        scores = np.where(rows.steps.mask, self._masked.outputs(_with_mask(rows)).astype(float), -np.inf)
+        return np.maximum(softmax(scores, 1.0)[np.arange(len(rows)), rows.steps.actions], RAREST)
 
     def _dynamics(self, seed: int, fold: int) -> Dynamics:
         return Dynamics(self.space, self.sample, fold, np.random.default_rng([seed, fold]))
+
+
+def _with_mask(rows: Rows) -> Singles:
+    return np.hstack([rows.here.dense, np.asarray(rows.steps.mask, np.float32)])
 
 
 _ensembles: "weakref.WeakKeyDictionary[Log, tuple[object, Ensemble]]" = weakref.WeakKeyDictionary()
