@@ -94,3 +94,12 @@ def test_any_mix_of_conventions(tmp_path, seed):
         assert "--decimal" in found
     else:
         assert found == expected(true, linked and not reset)
+
+
+@pytest.mark.parametrize("prefix", ["state_", "observation."])
+def test_a_state_column_named_s_is_one_of_its_family(prefix):
+    names = [prefix + letter for letter in "SIR"]
+    columns = {before + name: np.arange(4.0) + len(before) for before in ("", "next_") for name in names}
+    log = read_log(pd.DataFrame(columns | {"action": 0, "reward": 1.0, "truncated": True}))
+    assert list(log.schema.names) == names
+    assert next(log.chunks()).next_states[0].tolist() == [5, 5, 5]

@@ -175,7 +175,9 @@ def spread_roles(table: Table, roles: dict[str, list[Field]]) -> dict[str, list[
 
 def _usual(table: Table, role: str, names: list[str], free: list[Field]) -> list[Field]:
     for name in names:
-        if same := [field for field in free if _plain(field.name) == _plain(name)]:
+        plural = role in _SEVERAL and name.endswith("s") and name[:-1] in names
+        whole = [f for f in free if not (plural and re.search(r"[_. ]s$", f.name.lower()))]  # state_S is not states
+        if same := [field for field in whole if _plain(field.name) == _plain(name)]:
             # DuckDB renames the second of two equal names to name_1.
             twins = same[1:] or [field for field in free if field.name.lower() == f"{same[0].name.lower()}_1"]
             if twins and role not in ("first", "last", "propensity"):
