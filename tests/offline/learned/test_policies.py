@@ -97,3 +97,19 @@ def test_whole_numbers_that_are_ids_are_told_from_quantities():
         ut.read_log(columns | {"reward": action * gain + rng.normal(size=12_000)}, one_step=True), discount=1
     )
     assert np.mean(model.predict(columns["state"]) * gain) > 0.96 * np.maximum(gain, 0).mean()
+
+
+def test_a_log_without_any_reward():
+    model = ut.learn(drift(episodes=50) | {"reward": np.zeros(1000)}, discount=DISCOUNT)
+    assert model.estimate.value == 0
+    assert np.isfinite(model.q_values([[0.0], [1.0]])).all()
+
+
+def test_a_mask_that_the_state_does_not_show_costs_little_precision():
+    columns, rng = drift(episodes=150), np.random.default_rng(0)
+    masks = rng.random((3001, 2)) < [1, 0.5]
+    actions = columns["action"] * masks[:-1, 1]
+    given = {"action": actions, "reward": rng.normal(actions, 0.3), "mask": masks[:-1], "next_mask": masks[1:]}
+    estimate = ut.learn(columns | given, discount=DISCOUNT).estimate
+    assert holds(estimate, 0.5 / (1 - DISCOUNT))
+    assert np.ptp(estimate.interval) < 1.5

@@ -173,3 +173,20 @@ def test_a_gap_is_information():
     model = ut.learn(columns, discount=DISCOUNT)
     assert model.estimate.value == pytest.approx(worth(1) + 0.2 / (1 - DISCOUNT), abs=0.8)
     assert model.values([0.5, np.nan]) - model.values([0.5, 0.0]) == pytest.approx(1, abs=0.4)
+
+
+def test_a_segment_that_the_learners_do_not_hold(monkeypatch):
+    monkeypatch.setattr(sample, "_MOST_ROWS", 300)
+    rng, kinds = np.random.default_rng(0), np.array(["a", "b", "c", *["usual"] * 2997])
+    actions = rng.integers(2, size=3000)
+    columns = {"state_kind": kinds, "state_x": rng.random(3000), "action": actions, "reward": actions + 0.0}
+    segments = ut.evaluate(ut.read_log(columns, one_step=True), 1, discount=1, by="kind").segments
+    assert {each.label: each.value for each in segments} == pytest.approx(dict.fromkeys(set(kinds), 1), abs=0.1)
+
+
+def test_an_action_that_happened_to_get_no_click_may_still_get_some():
+    rng, actions = np.random.default_rng(0), np.arange(3000) % 10
+    clicks = (rng.random(3000) < 0.005) & (actions > 0)
+    log = ut.read_log({"state": rng.random(3000), "action": actions, "reward": clicks + 0.0}, one_step=True)
+    exact = 1 - 0.025 ** (1 / 300)  # the binomial bound for none in 300
+    assert 0.7 * exact < ut.evaluate(log, 0, discount=1).interval[1] < 3 * exact

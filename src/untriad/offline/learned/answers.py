@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from untriad._base.arrays import Flags, Floats
+from untriad._base.arrays import Floats
 from untriad._base.interrupts import Progress, stage
 from untriad.features.inputs import Inputs
 from untriad.features.learned import Learned, chances
@@ -21,7 +21,7 @@ from untriad.offline.learned.doubly_robust import Target
 from untriad.offline.learned.forecasting import fit_choices
 from untriad.offline.learned.pooling import PooledValue, pooled_value
 from untriad.offline.learned.q_learning import averaged, improve
-from untriad.offline.learned.sample import Rows
+from untriad.offline.learned.sample import Rows, StartStates
 from untriad.offline.learned.simulator import ensemble_of
 from untriad.offline.result import Estimate, Measured
 from untriad.offline.rules.fitting import RuleFitter, ValuedRules
@@ -89,7 +89,8 @@ class LearnedEvaluator:
         self.task = task = settings.task(log)
         with _one_thread():
             self.ensemble = ensemble_of(log, task, settings.seed, stage(progress, 0, 5, 4))
-        self._masked = self.ensemble.sample.rows.steps.mask is not None
+        mask = self.ensemble.sample.rows.steps.mask
+        self._masked = mask is not None and not mask.all()  # the model's states come without one
         self._logger = Target(partial(chances, self.ensemble.behavior), None, exact=False)
         if (key := (task, settings.ridge)) not in self.ensemble.logged:
             self.ensemble.logged[key] = self._value([self._logger] * FOLDS, stage(progress, 4, 5))
@@ -97,18 +98,19 @@ class LearnedEvaluator:
         self._logged_value = task.clipped(self._logged.sampled.value) if task.observed is None else task.observed
 
     def estimate(self, policy: Policy, starts: Starts | None, progress: Progress) -> Estimate:
+        segment = None if starts is None else self.ensemble.sample.starts_in(starts, self.log)
         if policy.name != "logged":
-            target, found = self._given(policy, starts, progress)
+            target, found = self._given(policy, segment, progress)
             return self._estimate(found, policy.name, found.shrunk, None if starts else self._sampled(target))
         if starts is None:
             progress(1, 1)
             return self._estimate(self._logged, policy.name, self._logged_value)
-        found = self._value([replace(self._logger, segment=starts)] * FOLDS, progress)
+        found = self._value([replace(self._logger, segment=segment)] * FOLDS, progress)
         return self._estimate(found, policy.name, found.sampled.value)
 
     def held_out(self, preferences: list[Callable[[Inputs], Floats]], progress: Progress) -> Estimate:
         """The value of taking the most preferred action, by preferences for each fold that were learned without it."""
-        found = self._value([_greedy(each, masked=self._masked) for each in preferences], progress)
+        found = self._value([self._greedy(each) for each in preferences], progress)
         logged = self._estimate(self._logged, "logged", self._logged_value)
         # The policies have sought out their models' errors, so here the correction counts in full.
         return self._estimate(found, "learned", found.sampled.value, over=logged)
@@ -118,9 +120,9 @@ class LearnedEvaluator:
         with _one_thread():
             return pooled_value(self.log, self.ensemble, targets, self.task, settings.ridge, settings.seed, progress)
 
-    def _given(self, policy: Policy, starts: Starts | None, progress: Progress) -> tuple[Target, PooledValue]:
+    def _given(self, policy: Policy, segment: StartStates | None, progress: Progress) -> tuple[Target, PooledValue]:
         """A policy that cannot act in new states, such as a table or a column, is imitated there."""
-        sample, seed = self.ensemble.sample, self.settings.seed
+        sample = self.ensemble.sample
 
         def on_rows(rows: Rows) -> Floats:
             steps = rows.steps
@@ -136,14 +138,26 @@ class LearnedEvaluator:
 
         if not (policy.from_column or self._masked):
             try:
-                target = Target(on_paths, on_rows, exact=True, segment=starts)
+                target = Target(on_paths, on_rows, exact=True, segment=segment)
                 return target, self._value([target] * FOLDS, progress)
             except _CannotActError:
                 pass
+        target = replace(self._imitated(on_rows), segment=segment)
+        return target, self._value([target] * FOLDS, progress)
+
+    def _greedy(self, preferences: Callable[[Inputs], Floats]) -> Target:
+        def on_rows(rows: Rows) -> Floats:
+            return first_best(preferences(rows.here), rows.steps.mask)
+
+        if self._masked:
+            return self._imitated(on_rows)
+        return Target(lambda states: first_best(preferences(states), None), on_rows, exact=True)
+
+    def _imitated(self, on_rows: Callable[[Rows], Floats]) -> Target:
+        sample, seed = self.ensemble.sample, self.settings.seed
         with _one_thread():
             imitation = fit_choices(sample, draw_each(on_rows(sample.rows), np.random.default_rng(seed)), seed)
-        target = Target(partial(chances, imitation), on_rows, exact=False, segment=starts)
-        return target, self._value([target] * FOLDS, progress)
+        return Target(partial(chances, imitation), on_rows, exact=False)
 
     def _sampled(self, target: Target) -> Measured | None:
         rows = self.ensemble.sample.rows
@@ -185,10 +199,3 @@ class LearnedEvaluator:
         return with_cautions(
             estimate, value, self.log, task, misjudged_logger(self._logged.sampled.value, estimate, task)
         )
-
-
-def _greedy(preferences: Callable[[Inputs], Floats], *, masked: bool) -> Target:
-    def acting(states: Inputs, allowed: Flags | None = None) -> Floats:
-        return first_best(preferences(states), allowed)
-
-    return Target(acting, lambda rows: acting(rows.here, rows.steps.mask), exact=not masked)

@@ -13,15 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from untriad._base.arrays import Floats, Indices
+from untriad._base.arrays import Flags, Floats, Indices
 from untriad.features.inputs import Inputs
 from untriad.features.learned import chances
 from untriad.features.network import Examples, Loss, Network
 from untriad.offline.influence import FOLDS
 from untriad.offline.learned.forecasting import fit_network
-from untriad.offline.learned.sample import Rows
+from untriad.offline.learned.sample import Rows, StartStates
 from untriad.offline.learned.simulator import Acting, Ensemble, Paths, roll_out
-from untriad.offline.segments import Starts
 from untriad.offline.task import Task
 from untriad.policies.exploration import draw_each
 from untriad.solvers.ridge import MARGIN
@@ -41,7 +40,7 @@ class Target:
     on_paths: Acting
     on_rows: Callable[[Rows], Floats] | None  # None for the logged policy
     exact: bool
-    segment: Starts | None = None  # the start states, if not all
+    segment: StartStates | None = None  # the start states, if not all
 
 
 class Corrections(NamedTuple):
@@ -49,6 +48,8 @@ class Corrections(NamedTuple):
     importance: Floats  # as a multiple of an even share
     errors: Floats
     noise: Floats  # the deviation to expect of each error
+    taken: Flags  # of all rows: those that the fields above are for
+    residuals: Floats  # of all rows' rewards
 
 
 class FoldValue:
@@ -186,11 +187,12 @@ class FoldValue:
 
     def corrections(self, rows: Rows) -> Corrections:
         """For those of a fold's rows that the policy would take."""
-        emphasis, policy = self._emphasis(rows)
-        rows, policy, emphasis = rows.only(emphasis > 0), policy[emphasis > 0], emphasis[emphasis > 0]
+        (emphasis, policy), rewards = self._emphasis(rows), self._simulator.reward(rows.here)
+        taken, residuals = emphasis > 0, rows.steps.rewards - rewards[np.arange(len(rows)), rows.steps.actions]
+        rows, policy, emphasis = rows.only(taken), policy[taken], emphasis[taken]
         steps = rows.steps
         onward = self._onward * np.where(steps.terminated, self._restart, self.values(rows.there))
-        reward, modelled, variance = self._modelled_backups(rows, policy)
+        reward, modelled, variance = self._modelled_backups(rows, policy, rewards[taken])
         importance = emphasis * np.clip(self._network.hidden(rows.here.dense) @ self._dual, *self._range)
         importance = np.minimum(importance, self._cap * self.length)
         noise = (
@@ -198,16 +200,16 @@ class FoldValue:
             if len(rows)
             else variance
         )
-        return Corrections(rows.group, importance, steps.rewards - reward + onward - modelled, noise)
+        return Corrections(rows.group, importance, steps.rewards - reward + onward - modelled, noise, taken, residuals)
 
-    def _modelled_backups(self, rows: Rows, policy: Floats) -> tuple[Floats, Floats, Floats]:
+    def _modelled_backups(self, rows: Rows, policy: Floats, rewards: Floats) -> tuple[Floats, Floats, Floats]:
         """The model's reward and discounted next value, and the variance that it expects of the latter."""
         simulator, everyone, discount = self._simulator, np.arange(len(rows)), self._onward
         actions = np.tile(rows.steps.actions, (_DRAWS // (1 + (self._target.on_rows is None)), 1))
         if not self._target.exact:
             imitation = self._target.on_paths(rows.here)
             actions = np.array([_coupled(each, policy, imitation, self._rng) for each in actions])
-        rewards = simulator.reward(rows.here)[everyone, actions].mean(axis=0)
+        rewards = rewards[everyone, actions].mean(axis=0)
         if discount == 0 or self._task.ending == 1:
             return rewards, np.zeros(len(rows)), np.zeros(len(rows))
         going = np.clip(simulator.continuation(rows.here)[everyone, actions], 0, 1)

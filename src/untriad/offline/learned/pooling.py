@@ -51,13 +51,19 @@ def pooled_value(
         folds.append(FoldValue(ensemble, fold, target, task, ridge, seed))
         progress(fold + 1, 2 * FOLDS)
     influence, leaning, done = Influence(sample.groups.count), np.zeros(sample.groups.count), 0
+    # The rows that the policy takes may happen to hold no rare reward. Only the others then show what it can meet.
+    unmet = Influence(sample.groups.count)
     for rows in sample.stream(log):
         for fold, each in enumerate(folds):
-            group, importance, errors, deviations = each.corrections(rows.only(rows.fold == fold))
+            own = rows.only(rows.fold == fold)
+            group, importance, errors, deviations, taken, residuals = each.corrections(own)
             # In units of what the model expects, errors can be pooled. One surprise must not set the noise of all.
             unit = np.maximum(deviations, np.abs(errors) / _SURPRISE + 1e-300)
             influence.add(group, importance * unit / log.n_rows, errors / unit, np.zeros(len(group)))
             leaning += np.bincount(group, importance, len(leaning))
+            weights, zeros = np.zeros((2, len(own)))
+            weights[taken] = importance / log.n_rows
+            unmet.add(own.group, weights, residuals, zeros, moves=zeros)
         done += len(rows)
         progress(log.n_rows + done, 2 * log.n_rows)
 
@@ -69,12 +75,13 @@ def pooled_value(
     luck, correction = mean("moves"), float(influence.moves.sum())
     influence.starts = float(luck @ luck)
     low, high, _, errors = influence.interval(1.0, seed)
+    lowest, highest = unmet.interval(0.0, seed)[:2]
     value, coverage = float(mean("value")) + correction, (mean("decisions"), mean("unsupported"))
     return PooledValue(
         Valuation(
             value,
-            value + low,
-            value + high,
+            value + min(low, lowest),
+            value + max(high, highest),
             errors,
             *coverage,
             influence.moves + luck,

@@ -112,6 +112,7 @@ class _Learner:
         self._level = 0.0 if task.average or task.margin == 1 else float(sample.rows.steps.rewards.mean()) / task.margin
         self._usual = self._level  # about what the logger earns
         self._scale = 0.0 if task.margin == 1 else task.spread or abs(self._level) or 1.0
+        self._least_scale = 1e-3 * self._scale
         backups = np.clip(_BACKUPS / max(task.margin, 1e-9), _FEWEST_BACKUPS, _MOST_BACKUPS)
         self._backups = round(backups / _PHASES)
         self._batches = max(round(_STEPS * sample.effort / backups), 1)
@@ -173,9 +174,7 @@ class _Learner:
     def _standardise(self, targets: Floats) -> None:
         """Follow the targets' mean and deviation, and leave the predictions as they are (van Hasselt et al. 2016)."""
         level = self._level + 0.3 * (float(targets.mean()) - self._level)
-        scale = max(
-            self._scale + 0.3 * (float(targets.std()) - self._scale), 1e-4 * abs(level), 1e-3 * self._task.spread
-        )
+        scale = max(self._scale + 0.3 * (float(targets.std()) - self._scale), 1e-4 * abs(level), self._least_scale)
         self._adam.network = self._adam.network.rescaled(self._scale / scale, (self._level - level) / scale)
         self._level, self._scale = level, scale
 

@@ -17,6 +17,9 @@ from untriad.offline.task import Task
 _MOST_ROWS, _MOST_CELLS = 2**19, 2**23
 _FOR_SCALES = 20_000  # states
 _USUAL_ROWS = 50_000
+_ENOUGH_STARTS = 300
+
+StartStates = tuple[Floats, Indices]  # and their groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,9 @@ class Rows:
         steps = Chunk._make(None if each is None else each.take(rows, axis=0) for each in self.steps)
         return Rows(steps, self.group.take(rows), self.encoder)
 
+    def starts(self) -> StartStates:
+        return self.steps.states[self.steps.first], self.group[self.steps.first].astype(np.intp)
+
 
 class Sample:
     """`rows` are a random `share` of the log's groups."""
@@ -63,7 +69,9 @@ class Sample:
         columns = zip(*(each.steps for each in parts), strict=True)
         steps = Chunk._make(None if each[0] is None else np.concatenate(each) for each in columns)
         self.rows = Rows(steps, np.concatenate([each.group for each in parts]), self.encoder)
-        self._few_starts = np.concatenate(starts)
+        self._starts: StartStates = self.rows.starts()
+        if not self.groups.by_episode:
+            self._starts = np.concatenate(starts), np.arange(log.n_episodes)
         # More rows can teach more, and the steps that it takes grow with their root.
         self.effort = float(np.clip(np.sqrt(len(self.rows) / _USUAL_ROWS), 0.5, 3.0))
 
@@ -74,13 +82,23 @@ class Sample:
             yield Rows(chunk, self.groups.of(chunk, done), self.encoder)
             done += len(chunk.rewards)
 
-    def starts(self, folds: Flags, segment: Starts | None = None) -> tuple[Floats, Indices]:
-        """The start states of the episodes in those folds, and their groups. A few starts serve all folds alike."""
-        rows = np.flatnonzero(self.rows.steps.first)
-        states, groups = self.rows.steps.states[rows], self.rows.group[rows]
-        if not self.groups.by_episode:
-            states, groups = self._few_starts, np.arange(len(self._few_starts), dtype=np.int16)
-        inside = np.ones(len(states), bool) if segment is None else segment(states)
-        own = inside & folds[groups % FOLDS]
-        shared = not self.groups.by_episode or np.bincount(groups[inside] % FOLDS, minlength=FOLDS).min() == 0
-        return states[inside if shared else own], groups[inside if shared else own]
+    def starts_in(self, segment: Starts, log: Log) -> StartStates:
+        """Those of a segment. The sample may have few of a rare one, or none, and then the whole log is searched."""
+        found = [_inside(segment, self._starts)]
+        if len(found[0][0]) < _ENOUGH_STARTS and len(self._starts[0]) < log.n_episodes:
+            found = [_inside(segment, rows.starts()) for rows in self.stream(log)]
+        states, groups = map(np.concatenate, zip(*found, strict=True))
+        return states, groups
+
+    def starts(self, folds: Flags, among: StartStates | None = None) -> StartStates:
+        """The start states of the episodes in those folds. A few starts serve all folds alike."""
+        states, groups = among or self._starts
+        if not self.groups.by_episode or np.bincount(groups % FOLDS, minlength=FOLDS).min() == 0:
+            return states, groups
+        own = folds[groups % FOLDS]
+        return states[own], groups[own]
+
+
+def _inside(segment: Starts, starts: StartStates) -> StartStates:
+    kept = segment(starts[0])
+    return starts[0][kept], starts[1][kept]
