@@ -103,7 +103,8 @@ class Adam:
 
 def _kernel(function: Callable[..., Any]) -> Any:
     fast = {"reassoc", "contract", "arcp", "afn", "nsz"}  # all but those that would hide a NaN
-    return jit_with_cache(function, nogil=True, fastmath=fast, error_model="numpy")
+    # Without inlining, a fresh compilation and its cached copy round differently, so a seed would give two answers.
+    return jit_with_cache(function, nogil=True, fastmath=fast, error_model="numpy", forceinline=True)
 
 
 @intrinsic
