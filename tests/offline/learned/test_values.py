@@ -190,3 +190,9 @@ def test_an_action_that_happened_to_get_no_click_may_still_get_some():
     log = ut.read_log({"state": rng.random(3000), "action": actions, "reward": clicks + 0.0}, one_step=True)
     exact = 1 - 0.025 ** (1 / 300)  # the binomial bound for none in 300
     assert 0.7 * exact < ut.evaluate(log, 0, discount=1).interval[1] < 3 * exact
+
+
+def test_the_luck_of_the_starts_counts_in_a_rate_of_short_episodes():
+    states = np.random.default_rng(0).normal(size=1000)
+    log = ut.read_log({"state": states, "action": np.arange(1000) % 2, "reward": states}, one_step=True)
+    assert width(ut.evaluate(log, 1, average_reward=True)) == pytest.approx(2 * 1.96 / np.sqrt(1000), rel=0.25)

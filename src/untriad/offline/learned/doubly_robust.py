@@ -84,10 +84,12 @@ class FoldValue:
     def _average_starts(self, paths: Paths, groups: Indices) -> None:
         """The model's value, and how the luck of the starts and of their paths moves it, by group."""
         task, count, values = self._task, self._ensemble.sample.groups.count, self.values(self.starts)
+        # A rate depends on the starts as often as an ending leads to one.
+        restarts = self._ensemble.sample.rows.steps.terminated.mean() if task.average else 1.0
+        self.moves = np.bincount(groups, restarts * (values - values.mean()) / len(values), count)
         self._restart, values = (float(values.mean()), 0 * values) if task.average else (0.0, values)
         misses = paths.earnings - values[paths.origins]  # V as a control variate, since paths may be fewer than starts
         self.value, self.deviation = float(values.mean() + misses.mean()), float(paths.earnings.std())
-        self.moves = np.bincount(groups, (values - values.mean()) / len(values), count)
         # A miss partly undoes V's error at its start, so they share a group, unless the starts are too few to show it.
         owners = (
             groups[paths.origins]
