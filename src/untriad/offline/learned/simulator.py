@@ -118,6 +118,8 @@ def roll_out(
     """Paths carry the chance of going on as a weight, and get expected rewards, which leaves little noise."""
     horizon = _UNENDING / 4 if task.average else 1 / max(task.margin, 4 / _LONGEST)
     count = max(round(effort * _STEPS / horizon), _FEWEST_PATHS)
+    if 4 * count > len(starts):  # every start equally often, so that which of them were drawn adds no noise
+        count = max(round(count / len(starts)), 1) * len(starts)
     origins = np.resize(rng.permutation(len(starts)), count)
     starts = states = starts[origins]
     longest = _UNENDING if task.average else min(task.horizon or _LONGEST, _LONGEST)
