@@ -17,7 +17,7 @@ from untriad.features.schema import Schema
 
 _LABELS = 64  # of a category, the commonest, that get an input each
 _FEW_IDS = 4  # cuts, which trees can all make in any order
-_FURTHEST = 8.0  # standard deviations
+_FURTHEST, _LONG_TAIL = 8.0, 4.0  # standard deviations; the second is where a long tail has its last two thousandths
 
 
 @dataclass(eq=False)
@@ -25,12 +25,14 @@ class Encoder:
     """A network gets 1, each number, a flag for each number that has had gaps, and the categories one-hot.
 
     Numbers pass through an inverse hyperbolic sine, which leaves their bulk alone and draws in a long tail.
+    One that has such a tail also enters as it is, since amounts of money often grow in proportion to it.
     """
 
     schema: Schema
     scales: Floats  # 4×m: the median and width of each number, and the mean and deviation after the sine
     edges: Floats  # m×(BINS − 2), rising; bin 0 is for gaps
     gaps: Flags  # m
+    tails: Floats  # m: the standard deviation of each number that has a long tail, and otherwise 0
     ranks: NDArray[np.int64]  # of every label within its category, the commonest first
 
     def __post_init__(self) -> None:
@@ -43,6 +45,7 @@ class Encoder:
             checked("gaps", self.gaps, (count,), bool),
             checked("ranks", self.ranks, (sum(sizes),), int),
         )
+        self.tails = checked("tails", self.tails, (count,))
         if (self.scales[1::2] <= 0).any():
             raise InputError("The widths and deviations in the array 'scales' must be positive.")
         # A label that the log never had is -1, and ranks last.
@@ -52,20 +55,23 @@ class Encoder:
     def fit(schema: Schema, sample: Floats) -> "Encoder":
         numbers = sample[:, schema.numeric]
         scales, edges = np.empty((4, numbers.shape[1])), np.full((numbers.shape[1], BINS - 2), LARGEST)
+        tails = np.zeros(numbers.shape[1])
         for j, column in enumerate(numbers.T):
             values = np.sort(inliers(np.zeros(1) if np.isnan(column).all() else column[~np.isnan(column)]))
             low, median, high = values[np.array([1, 2, 3]) * len(values) // 4]
             width = 2 * (high - low) or np.abs(values - median).max() or 1.0
             drawn = np.arcsinh((values - median) / width)
             scales[:, j] = median, width, drawn.mean(), drawn.std() or 1.0
-            cuts = np.unique(values)
+            cuts, deviation = np.unique(values), width * ((values - median) / width).std()
+            if len(cuts) > _LABELS and np.quantile(np.abs(values - median), 0.998) > _LONG_TAIL * deviation:
+                tails[j] = deviation
             if len(cuts) > BINS - 1:
                 cuts = np.unique(values[np.linspace(0, len(values) - 1, BINS - 1).astype(int)])
             edges[j, : len(cuts) - 1] = (cuts[1:] + cuts[:-1]) / 2
         counts = (np.bincount(sample[:, j].astype(int), minlength=size) for j, size in schema.categories.items())
         ranks = [np.argsort(np.argsort(-each, kind="stable")) for each in counts]
         return Encoder(
-            schema, scales, edges, np.isnan(numbers).sum(axis=0) > 0, np.concatenate([np.zeros(0, int), *ranks])
+            schema, scales, edges, np.isnan(numbers).sum(axis=0) > 0, tails, np.concatenate([np.zeros(0, int), *ranks])
         )
 
     @cached_property
@@ -73,7 +79,7 @@ class Encoder:
         """The column behind each input; -1 for the constant."""
         numeric = np.array(self.schema.numeric, np.intp)
         labels = (np.full(min(size, _LABELS), j) for j, size in self.schema.categories.items())
-        return np.concatenate([[-1], numeric, numeric[self.gaps], *labels])
+        return np.concatenate([[-1], numeric, numeric[self.gaps], numeric[self.tails > 0], *labels])
 
     @cached_property
     def maybe_ids(self) -> list[int]:
@@ -87,10 +93,13 @@ class Encoder:
         count, out = len(median), np.zeros((len(states), len(self.owners)), np.float32)
         with np.errstate(over="ignore"):
             drawn = np.arcsinh(((states[:, self.schema.numeric] - median) / width).astype(np.float32))
-            drawn = np.clip((drawn - mean) / deviation, -_FURTHEST, _FURTHEST)
+            drawn, long = np.clip((drawn - mean) / deviation, -_FURTHEST, _FURTHEST), self.tails > 0
+            plain = (states[:, np.array(self.schema.numeric, np.intp)[long]] - median[long]) / self.tails[long]
         gaps, start = np.isnan(drawn), 1 + count + np.count_nonzero(self.gaps)
         drawn[gaps] = 0
         out[:, 0], out[:, 1 : 1 + count], out[:, 1 + count : start] = 1, drawn, gaps[:, self.gaps]
+        out[:, start : start + plain.shape[1]] = np.nan_to_num(np.clip(plain, -4 * _FURTHEST, 4 * _FURTHEST)) / 2
+        start += plain.shape[1]
         for (j, size), ranks in zip(self.schema.categories.items(), self._ranks, strict=True):
             rank = ranks.take(states[:, j].astype(np.intp))
             rows = np.flatnonzero(rank < min(size, _LABELS))
@@ -110,7 +119,7 @@ class Encoder:
         return Inputs(self, states)
 
     def arrays(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("scales", "edges", "gaps", "ranks")}
+        return {name: getattr(self, name) for name in ("scales", "edges", "gaps", "tails", "ranks")}
 
 
 def _binned(values: Floats, edges: Floats) -> Bins:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +57,8 @@ class Forecast:
         return total
 
     def __call__(self, inputs: Inputs) -> Floats:
+        if not self.scale:
+            return np.full((len(inputs), len(self.forest.actions)), self.shift)
         scores = self.scores(inputs).astype(float)
         return self.shift + self.scale * (expit(scores) if self.logistic else scores)
 
@@ -88,6 +90,19 @@ class Forecast:
         return Forecast(networks, forest, shift, scale, bool(logistic))
 
 
+class Outcome(NamedTuple):
+    """What a step brings. An ending often has a large reward of its own, which is far easier to learn apart."""
+
+    reward: Forecast  # if the episode goes on
+    bonus: Forecast  # on top of that, if it ends
+    continuation: Forecast  # the chance that it goes on
+
+    def __call__(self, inputs: Inputs) -> tuple[Floats, Floats]:
+        """Each action's expected reward, and its chance of going on."""
+        going = np.clip(self.continuation(inputs), 0, 1)
+        return self.reward(inputs) + (1 - going) * self.bonus(inputs), going
+
+
 def chances(behavior: Forecast, inputs: Inputs) -> Floats:
     """The probabilities of a forecast whose scores are their logarithms."""
     return np.maximum(np.exp(log_softmax(behavior.scores(inputs), axis=1)), RAREST, dtype=float)
@@ -105,38 +120,40 @@ class Learned(FeatureMap):
 
     kind: ClassVar[str] = "learned"
     encoder: Encoder
-    reward: Forecast
-    continuation: Forecast  # the chance that the episode goes on
-    next_value: Forecast  # if it does
+    outcome: Outcome
+    next_value: Forecast  # if the episode goes on
     behavior: Forecast
 
     @property
     def size(self) -> int:
-        return 3 * len(self.reward.forest.actions)
+        return 3 * len(self.behavior.forest.actions)
 
     def _transform(self, encoded: Floats) -> Floats:
         return self.of(self.encoder(encoded))
 
     def of(self, inputs: Inputs) -> Floats:
-        onward = self.continuation(inputs) * self.next_value(inputs)
-        return np.hstack([self.reward(inputs), onward, rarity(self.behavior, inputs)])
+        rewards, going = self.outcome(inputs)
+        return np.hstack([rewards, going * self.next_value(inputs), rarity(self.behavior, inputs)])
 
     def weights(self, discount: float, caution: float) -> Floats:
         """Those of the action values, less `caution` times the rarity."""
         return np.kron(np.array([[1.0], [discount], [-caution]]), np.eye(self.size // 3))
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        parts = (getattr(self, name).arrays(name) for name in _FORECASTS)
+        parts = map(Forecast.arrays, (*self.outcome, self.next_value, self.behavior), _FORECASTS)
         return self.encoder.arrays() | {name: array for part in parts for name, array in part.items()}
 
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: Mapping[str, NDArray[Any]]) -> "Learned":
         try:
-            encoder = Encoder(schema, arrays["scales"], arrays["edges"], arrays["gaps"], arrays["ranks"])
+            encoder = Encoder(
+                schema, arrays["scales"], arrays["edges"], arrays["gaps"], arrays["tails"], arrays["ranks"]
+            )
             actions = len(np.atleast_1d(arrays["reward.actions"]))
-            return cls(schema, encoder, *(Forecast.from_arrays(arrays, name, encoder, actions) for name in _FORECASTS))
+            forecasts = [Forecast.from_arrays(arrays, name, encoder, actions) for name in _FORECASTS]
+            return cls(schema, encoder, Outcome(*forecasts[:3]), *forecasts[3:])
         except KeyError as error:
             raise InputError(f"It lacks the array 'features.{error.args[0]}'.") from None
 
 
-_FORECASTS = ("reward", "continuation", "next_value", "behavior")
+_FORECASTS = (*Outcome._fields, "next_value", "behavior")

@@ -89,9 +89,12 @@ class Adam:
         self._edges = np.cumsum([0, *(sizes or [network.last.shape[1] - 1])])
         self._moments = [tuple(np.zeros_like(layer) for layer in network) for _ in range(2)]
 
-    def train(self, examples: Examples, rate: float, decay: float, ridge: float = 0.0) -> None:
-        """A step for each whole batch. `decay` shrinks all weights, and `ridge` penalises the linear ones."""
-        settings = self.steps, float(rate), float(decay), float(ridge)
+    def train(self, examples: Examples, rate: float, decay: float, ridge: float = 0.0, shrinkage: float = 0.0) -> None:
+        """A step for each whole batch.
+
+        `decay` shrinks all weights. `ridge` penalises the linear ones, and `shrinkage` those of single outputs.
+        """
+        settings = self.steps, float(rate), float(decay), float(ridge), float(shrinkage)
         _train(tuple(self.network), *self._moments, *examples, self._loss, self._edges, *settings)
         self.steps += len(examples.inputs) // BATCH
 
@@ -250,6 +253,7 @@ def _train(
     rate: float,
     decay: float,
     ridge: float,
+    shrinkage: float,
 ) -> None:
     first, second, last, direct = layers
     slopes = np.empty((BATCH, WIDTH), _F), np.empty((BATCH, WIDTH), _F)
@@ -271,10 +275,10 @@ def _train(
         steps += 1
         unbiased = rate * math.sqrt(1 - 0.99**steps) / (1 - 0.9**steps)
         for k in range(4):
-            if k >= 2 and ridge > 0:
+            if k >= 2 and ridge + shrinkage > 0:
                 for i in range(1, len(layers[k])):
                     for j in range(last.shape[1]):
-                        gradients[k][i, j] += ridge * layers[k][i, j]
+                        gradients[k][i, j] += (ridge + shrinkage * (j > 0)) * layers[k][i, j]
             _descend(layers[k], gradients[k], means[k], squares[k], _F(unbiased), _F(1 - rate * decay))
 
 

@@ -32,6 +32,10 @@ from untriad.policies.exploration import draw_each
 from untriad.policies.policy import Policy
 from untriad.solvers.operators import status_of
 
+_STRAYING = 0.15  # the share of a policy's decisions that may be uncovered
+_RETREAT, _RETREATS = 3.0, 3
+_SOUGHT = 3.0  # times its uncovered share: how much of a learned policy's gain may come from there
+
 
 def learn_learned(
     log: Log, settings: Settings, progress: Progress | None, fitter: RuleFitter | None, later: Progress
@@ -44,11 +48,34 @@ def learn_learned(
     with _one_thread():
         ridge = settings.ridge or 0.0
         folds, caution = improve(evaluator.ensemble, evaluator.task, ridge, settings.seed, stage(progress, 2, 4))
-    weights = folds[0].weights(evaluator.task.onward, caution)
-    estimate = evaluator.held_out([partial(_values, each, weights) for each in folds], stage(progress, 3, 4))
+    weights, estimate = _as_far_as_shown(evaluator, folds, caution, stage(progress, 3, 4))
     features = averaged(folds)
     ruled = _rules(fitter, evaluator, [*folds, features], weights, later) if fitter else None
     return features, weights, estimate, ruled
+
+
+def _as_far_as_shown(
+    evaluator: "LearnedEvaluator", folds: list[Learned], caution: float, progress: Progress
+) -> tuple[Floats, Estimate]:
+    """The weights and their value, with more caution while the policy strays from the log or may well do harm."""
+
+    def judged(retreat: int) -> tuple[Floats, Estimate]:
+        weights = folds[0].weights(evaluator.task.onward, caution * _RETREAT**retreat)
+        preferences = [partial(_values, each, weights) for each in folds]
+        return weights, evaluator.held_out([*preferences], stage(progress, retreat, _RETREATS + 1))
+
+    weights, estimate = judged(0)
+    for retreat in range(1, _RETREATS + 1):
+        assert estimate.improvement is not None
+        unsure = estimate.improvement.value + estimate.improvement.interval[0] <= 0  # within one standard error of none
+        if estimate.uncovered <= _STRAYING and not unsure:
+            break
+        other_weights, other = judged(retreat)
+        if other.uncovered > max(0.9 * estimate.uncovered, _STRAYING):  # the logger's own actions lead there too
+            break
+        weights, estimate = other_weights, other
+    progress(1, 1)
+    return weights, estimate
 
 
 def _rules(
@@ -177,7 +204,7 @@ class LearnedEvaluator:
         task, algorithm, sample = self.task, self.settings.algorithm, self.ensemble.sample
         automatic = "It steadies the last layer, and leaves the level free."
         estimate = Estimate.of(
-            found.valuation(self._logged).moved(value),
+            found.valuation(self._logged, 1.0 if over is None else _SOUGHT).moved(value),
             self.log,
             task,
             np.bincount(sample.rows.steps.actions, minlength=sample.n_actions) / len(sample.rows),

@@ -189,12 +189,12 @@ class FoldValue:
 
     def corrections(self, rows: Rows) -> Corrections:
         """For those of a fold's rows that the policy would take."""
-        (emphasis, policy), rewards = self._emphasis(rows), self._simulator.reward(rows.here)
+        (emphasis, policy), (rewards, going) = self._emphasis(rows), self._simulator.outcome(rows.here)
         taken, residuals = emphasis > 0, rows.steps.rewards - rewards[np.arange(len(rows)), rows.steps.actions]
         rows, policy, emphasis = rows.only(taken), policy[taken], emphasis[taken]
         steps = rows.steps
         onward = self._onward * np.where(steps.terminated, self._restart, self.values(rows.there))
-        reward, modelled, variance = self._modelled_backups(rows, policy, rewards[taken])
+        reward, modelled, variance = self._modelled_backups(rows, policy, rewards[taken], going[taken])
         importance = emphasis * np.clip(self._network.hidden(rows.here.dense) @ self._dual, *self._range)
         importance = np.minimum(importance, self._cap * self.length)
         noise = (
@@ -204,17 +204,18 @@ class FoldValue:
         )
         return Corrections(rows.group, importance, steps.rewards - reward + onward - modelled, noise, taken, residuals)
 
-    def _modelled_backups(self, rows: Rows, policy: Floats, rewards: Floats) -> tuple[Floats, Floats, Floats]:
+    def _modelled_backups(
+        self, rows: Rows, policy: Floats, rewards: Floats, going: Floats
+    ) -> tuple[Floats, Floats, Floats]:
         """The model's reward and discounted next value, and the variance that it expects of the latter."""
         simulator, everyone, discount = self._simulator, np.arange(len(rows)), self._onward
         actions = np.tile(rows.steps.actions, (_DRAWS // (1 + (self._target.on_rows is None)), 1))
         if not self._target.exact:
             imitation = self._target.on_paths(rows.here)
             actions = np.array([_coupled(each, policy, imitation, self._rng) for each in actions])
-        rewards = rewards[everyone, actions].mean(axis=0)
+        rewards, going = rewards[everyone, actions].mean(axis=0), going[everyone, actions]
         if discount == 0 or self._task.ending == 1:
             return rewards, np.zeros(len(rows)), np.zeros(len(rows))
-        going = np.clip(simulator.continuation(rows.here)[everyone, actions], 0, 1)
         after = (rows.encoder(simulator.dynamics.draw(rows.here, each, self._rng)) for each in actions)
         gains = discount * (np.array([self.values(each) for each in after]) - self._restart)
         mean = (going * gains).mean(axis=0)

@@ -16,7 +16,7 @@ from untriad._base.arrays import Flags, Floats, Indices
 from untriad._base.threads import in_parallel
 from untriad.features.forest import Forest, grow_forest
 from untriad.features.inputs import Inputs
-from untriad.features.learned import Forecast
+from untriad.features.learned import Forecast, Outcome
 from untriad.features.network import BATCH, Adam, Examples, Loss, Network, Singles
 from untriad.offline.influence import FOLDS
 from untriad.offline.learned.sample import Sample
@@ -24,13 +24,15 @@ from untriad.offline.learned.sample import Sample
 _ROUND = 20  # steps
 _RATE, _DECAY = 0.02, 0.03
 _PATIENCE = 2.5  # times the steps that gave the best network so far
+_PRIOR = 100.0  # observations
 _JUDGES = 16_000  # held-out rows
 _SHUFFLED = 2**22  # cells that the test of the columns may put through a forecast, for each fold
 _EVIDENCE = 2.0  # standard errors by which a column must help
 _EXPLAINED = 0.005  # of a constant's loss: with less than that left, trees have nothing to add
 _NOISY = 0.01  # of the forecasts' variance: a disagreement that idle columns may be to blame for
 _BLENDS = np.linspace(0, 1, 6)
-_FEWEST = 20  # rows of each of a forecast's values
+_FEWEST = 5  # rows in each fold
+_APART = 0.02  # of the rewards' variance: if endings explain more, theirs are learned apart
 
 
 def fit_network(
@@ -50,8 +52,10 @@ def fit_network(
     adam, rounds = Adam(Network(*map(np.copy, start)), loss, sizes), max(round(steps / _ROUND), 1)
     best, average, lowest, best_at, due = start, start, adam.loss(start, judges), 0, 1
     for done in range(1, rounds + 1):
+        # A prior that actions are alike keeps a rare one from wandering. It counts for more where targets are noisy.
+        shrinkage = _PRIOR * {Loss.SQUARED: min(lowest, 1.0), Loss.LOGISTIC: 1.0}.get(loss, 0.0) / len(seen)
         rate = _RATE * min(1.0, 2 * (1 - (done - 1) / rounds))
-        adam.train(examples.take(seen[rng.integers(len(seen), size=_ROUND * BATCH)]), rate, _DECAY)
+        adam.train(examples.take(seen[rng.integers(len(seen), size=_ROUND * BATCH)]), rate, _DECAY, 0.0, shrinkage)
         share = np.float32(8 / (7 + done))
         average = Network(*(old + share * (new - old) for old, new in zip(average, adam.network, strict=True)))
         if done in (due, rounds):
@@ -73,10 +77,27 @@ def fit_choices(sample: Sample, actions: Indices, seed: int, inputs: Singles | N
     return replace(Forecast.constant(0.0, rows.steps.states.shape[1], sample.n_actions), networks=(network,), scale=1.0)
 
 
+def fit_outcomes(sample: Sample, seed: int) -> list[Outcome]:
+    """For each fold, the forecasts of rewards and endings that have not seen it."""
+    steps = sample.rows.steps
+    ended, rewards = steps.terminated, steps.rewards
+    bonuses = [Forecast.constant(0.0, steps.states.shape[1], sample.n_actions)] * FOLDS
+    if (
+        0 < ended.mean() < 1
+        and (rewards[ended].mean() - rewards[~ended].mean()) ** 2 * ended.var() > _APART * rewards.var()
+    ):
+        usual, last = fit_forecasts(sample.only(~ended), rewards[~ended], seed), sample.only(ended)
+        expected = Forecast.mean(usual)(last.rows.here)[np.arange(len(last.rows)), last.rows.steps.actions]
+        bonuses = fit_forecasts(last, rewards[ended] - expected, seed)
+    else:
+        usual = fit_forecasts(sample, rewards, seed)
+    return list(map(Outcome, usual, bonuses, fit_forecasts(sample, (~ended).astype(float), seed)))
+
+
 def fit_forecasts(sample: Sample, targets: Floats, seed: int) -> list[Forecast]:
     """For each fold, a forecast of `targets` from the state and action, which has not seen that fold."""
     columns = sample.rows.steps.states.shape[1]
-    if np.ptp(targets) == 0 or len(targets) < _FEWEST:
+    if np.ptp(targets) == 0 or np.bincount(sample.rows.fold, minlength=FOLDS).min() < _FEWEST:
         return [Forecast.constant(float(targets.mean()), columns, sample.n_actions)] * FOLDS
     job = _Regression.of(sample, targets, seed)
     forecasts, loss = job.fit(np.ones(columns, bool))

@@ -33,11 +33,12 @@ class PooledValue:
         square = self.correction**2
         return self.sampled.value - (square and self.correction * self.noise / (square + self.noise))
 
-    def valuation(self, logged: "PooledValue") -> Valuation:
+    def valuation(self, logged: "PooledValue", sought: float) -> Valuation:
         found = self.sampled
         # Beyond the log, the policy may also lose all that it seems to gain over the logger.
-        stakes = max(self.stakes, logged.stakes, abs(found.value - logged.sampled.value))
-        doubts = _UNCORRECTED * self.correction, found.unsupported.sum() * stakes
+        uncovered, gain = float(found.unsupported.sum()), abs(found.value - logged.sampled.value)
+        unknown = max(uncovered * max(self.stakes, logged.stakes), min(sought * uncovered, 1.0) * gain)
+        doubts = _UNCORRECTED * self.correction, unknown
         low, high = (math.hypot(end - found.value, *doubts) for end in (found.low, found.high))
         return replace(found, low=found.value - low, high=found.value + high)
 

@@ -15,7 +15,7 @@ from untriad._base.arrays import Flags, Floats, Indices
 from untriad._base.interrupts import Progress
 from untriad._base.threads import in_parallel
 from untriad.features.inputs import Inputs
-from untriad.features.learned import Forecast, Learned, chances, rarity
+from untriad.features.learned import Forecast, Learned, Outcome, chances, rarity
 from untriad.features.network import BATCH, Adam, Examples, Loss, Network, Singles
 from untriad.offline.influence import FOLDS
 from untriad.offline.learned.simulator import Ensemble, roll_out
@@ -95,9 +95,8 @@ def _error(values: Floats, behavior: Floats) -> float:
 
 
 def averaged(folds: list[Learned]) -> Learned:
-    forecasts = zip(*((each.reward, each.continuation, each.next_value) for each in folds), strict=True)
-    reward, continuation, next_value = map(Forecast.mean, forecasts)
-    return replace(folds[0], reward=reward, continuation=continuation, next_value=next_value)
+    outcome = Outcome._make(map(Forecast.mean, zip(*(each.outcome for each in folds), strict=True)))
+    return replace(folds[0], outcome=outcome, next_value=Forecast.mean([each.next_value for each in folds]))
 
 
 class _Learner:
@@ -122,15 +121,11 @@ class _Learner:
         networks = (self._adam.network,) if self._scale else ()
         blank = Forecast.constant(self._level, len(encoder.schema.columns), self._ensemble.sample.n_actions)
         value = replace(blank, networks=networks, scale=self._scale)
-        return Learned(
-            encoder.schema, encoder, simulator.reward, simulator.continuation, value, self._ensemble.behavior
-        )
+        return Learned(encoder.schema, encoder, simulator.outcome, value, self._ensemble.behavior)
 
     def q_values(self, states: Inputs) -> Floats:
-        return self._simulator.reward(states) + self._onward(states) * self._next_values(states.dense)
-
-    def _onward(self, states: Inputs) -> Floats:
-        return self._task.onward * np.clip(self._simulator.continuation(states), 0, 1)
+        rewards, going = self._simulator.outcome(states)
+        return rewards + self._task.onward * going * self._next_values(states.dense)
 
     def _next_values(self, inputs: Singles) -> Floats:
         return self._level + self._scale * self._adam.network.outputs(inputs).astype(float)
@@ -138,8 +133,8 @@ class _Learner:
     def _steps(self, here: Inputs, actions: Indices, there: Inputs, allowed: Flags | None = None) -> _Steps:
         doubt = rarity(self._ensemble.behavior, there)
         barred = np.zeros(doubt.shape, bool) if allowed is None else ~allowed
-        reward, outside = self._simulator.reward(there), self._ensemble.space.outside(there.states)
-        return _Steps(here.dense, actions, there.dense, reward, self._onward(there), doubt, barred, outside)
+        (reward, going), outside = self._simulator.outcome(there), self._ensemble.space.outside(there.states)
+        return _Steps(here.dense, actions, there.dense, reward, self._task.onward * going, doubt, barred, outside)
 
     def learn(self, phase: int, caution: float) -> None:
         rng, count = self._rng, len(self._states)
@@ -188,7 +183,7 @@ class _Learner:
             best = (self.q_values(here) - caution * rarity(self._ensemble.behavior, here)).argmax(axis=1)
             actions = np.where(rng.random(count) < _EXPLORING, rng.integers(sample.n_actions, size=count), best)
             after = simulator.dynamics.draw(here, actions, rng)
-            going = rng.random(count) < simulator.continuation(here)[everyone, actions]
+            going = rng.random(count) < simulator.outcome.continuation(here)[everyone, actions]
             step = self._steps(here, actions, sample.encoder(after))
             steps.append(_Steps._make(each[going] for each in step))
             after[~going] = self._states[rng.integers(len(self._states), size=count - going.sum())]

@@ -1,5 +1,6 @@
 """As much of a log as the learners need, in memory and dealt into folds."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,8 +73,16 @@ class Sample:
         self._starts: StartStates = self.rows.starts()
         if not self.groups.by_episode:
             self._starts = np.concatenate(starts), np.arange(log.n_episodes)
-        # More rows can teach more, and the steps that it takes grow with their root.
-        self.effort = float(np.clip(np.sqrt(len(self.rows) / _USUAL_ROWS), 0.5, 3.0))
+
+    def only(self, kept: Flags) -> "Sample":
+        part = copy.copy(self)
+        part.rows = self.rows.only(kept)
+        return part
+
+    @property
+    def effort(self) -> float:
+        """More rows can teach more, and the steps that it takes grow with their root."""
+        return float(np.clip(np.sqrt(len(self.rows) / _USUAL_ROWS), 0.5, 3.0))
 
     def stream(self, log: Log) -> Iterator[Rows]:
         """One pass over the whole log."""

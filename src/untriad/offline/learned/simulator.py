@@ -17,12 +17,12 @@ from untriad._base.arrays import Floats, Indices
 from untriad._base.interrupts import Progress
 from untriad._base.threads import in_parallel
 from untriad.features.inputs import Inputs
-from untriad.features.learned import RAREST, Forecast, chances
+from untriad.features.learned import RAREST, Outcome, chances
 from untriad.features.network import Singles
 from untriad.logs import Log
 from untriad.offline.influence import FOLDS, Groups
 from untriad.offline.learned.dynamics import Dynamics, StateSpace
-from untriad.offline.learned.forecasting import fit_choices, fit_forecasts
+from untriad.offline.learned.forecasting import fit_choices, fit_outcomes
 from untriad.offline.learned.sample import Rows, Sample
 from untriad.offline.task import Task
 from untriad.policies.exploration import draw_each, softmax
@@ -39,8 +39,7 @@ _FORGETTING = 0.98  # stands in for a discount in differential values
 
 @dataclass(frozen=True, eq=False)
 class Simulator:
-    reward: Forecast
-    continuation: Forecast  # the chance that the episode goes on
+    outcome: Outcome
     dynamics: Dynamics
 
 
@@ -55,12 +54,10 @@ class Ensemble:
         if steps.mask is not None and steps.propensities is None:
             (self._masked,) = fit_choices(sample, steps.actions, seed, _with_mask(sample.rows)).networks
         progress(1, 6)
-        rewards = fit_forecasts(sample, steps.rewards, seed)
-        progress(3, 6)
-        continuations = fit_forecasts(sample, (~steps.terminated).astype(float), seed)
+        outcomes = fit_outcomes(sample, seed)
         progress(4, 6)
         dynamics = in_parallel(partial(self._dynamics, seed), range(FOLDS))
-        self.members = list(map(Simulator, rewards, continuations, dynamics))
+        self.members = list(map(Simulator, outcomes, dynamics))
         self.logged: dict[object, Any] = {}  # the logged policy's value, for each task that has asked
         progress(6, 6)
 
@@ -130,9 +127,10 @@ def roll_out(
         inputs, everyone = sample.encoder(states), np.arange(len(states))
         policy = acting(inputs)
         actions = draw_each(policy, rng)
-        going = np.clip(simulator.continuation(inputs)[everyone, actions], 0, 1)
+        rewards, going = simulator.outcome(inputs)
+        going = going[everyone, actions]
         onward = np.ones(len(states)) if task.average else task.discount * going
-        steps.append((path, weights, np.einsum("sa,sa->s", policy, simulator.reward(inputs)), onward))
+        steps.append((path, weights, np.einsum("sa,sa->s", policy, rewards), onward))
         share = (len(steps) > _UNENDING / 4) / 3 if task.average else 1.0  # a rate is of the long run
         some = np.flatnonzero(rng.random(len(states)) < share * keeping * weights)
         kept.append((states[some], path[some]))
