@@ -29,6 +29,12 @@ def test_only_the_horizons_steps_count(log, horizon, discount):
     assert estimate.beyond_log == pytest.approx(max(1 - 20 / horizon, 0), abs=1e-3)
 
 
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_long_horizon_does_not_depend_on_the_seed(log, seed):
+    estimate = ut.evaluate(log, treat, horizon=3000, discount=1, seed=seed)
+    assert estimate.value == pytest.approx(within(3000), rel=0.05)
+
+
 def test_it_says_how_much_lies_past_the_longest_episode(log):
     assert ut.evaluate(log, "uniform", discount=0.95).beyond_log == pytest.approx(0.95**20, abs=1e-3)
 

@@ -167,10 +167,17 @@ def _returns(steps: Steps, kept: list[Indices], task: Task) -> tuple[Floats, Flo
     remaining = -math.expm1(left * math.log1p(-fading)) / fading
     following, returns = np.zeros(count), []
     following[steps[-1][0]] = earned / mass * remaining if task.horizon else task.clipped(earned / mass * remaining)
+    level, surplus, surpluses = following[steps[-1][0]].mean(), np.zeros(count), []
     for (path, _, rewards, onward), some in zip(reversed(steps), reversed(kept), strict=True):
         following[path] = rewards + onward * following[path]
+        later, level = level, following[path].mean()
+        surplus[path] = rewards + onward * (later + _FORGETTING * surplus[path]) - level
         returns.append(following[some])
-    return following, np.concatenate(returns[::-1]), float(steps[-1][1] @ steps[-1][3]) * min(remaining, 1e6) / count
+        surpluses.append(surplus[some])
+    found = np.concatenate(returns[::-1])
+    if task.horizon and len(steps) > _UNENDING / 4:  # the time that is left would drown what a state is worth
+        found = found.mean() + np.concatenate(surpluses[::-1])
+    return following, found, float(steps[-1][1] @ steps[-1][3]) * min(remaining, 1e6) / count
 
 
 def _rates(steps: Steps, kept: list[Indices], task: Task) -> tuple[Floats, Floats, float]:
