@@ -1,4 +1,4 @@
-"""Five worlds to hold out, with jumps, counts, heavy tails and sharp edges."""
+"""Five further worlds, with jumps, counts, heavy tails and sharp edges."""
 
 import numpy as np
 from known import numbers
