@@ -32,6 +32,7 @@ _PLAIN = ut.Estimate(
     actions=(ActionShare("go", 1.0, 1.0, 0.0),),
     replicates=np.zeros(0),
     moves=np.zeros(0),
+    leaning=np.zeros(0),
 )
 
 
