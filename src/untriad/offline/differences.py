@@ -26,12 +26,13 @@ def difference(first: Estimate, second: Estimate) -> Measured:
     alike = _overlap(first, second)
     together, apart = np.abs(rest - other_rest).max(), np.hypot(rest, other_rest[::-1])
     below, above = np.sqrt(paired**2 + alike * together**2 + (1 - alike) * apart**2).tolist()
-    return Measured(value, (max(value - below, widest[0]), min(value + above, widest[1])))
+    centre = value + first.offset - second.offset
+    return Measured(value, (max(min(centre - below, value), widest[0]), min(max(centre + above, value), widest[1])))
 
 
 def _beyond_sampling(estimate: Estimate, sampling: float) -> Floats:
     """What the interval allows below and above the value for rare events and for approximation."""
-    return np.sqrt(np.maximum((np.array(estimate.interval) - estimate.value) ** 2 - sampling**2, 0))
+    return np.sqrt(np.maximum((np.array(estimate.interval) - estimate.value - estimate.offset) ** 2 - sampling**2, 0))
 
 
 def _overlap(first: Estimate, second: Estimate) -> float:

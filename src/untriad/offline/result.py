@@ -36,6 +36,7 @@ class Valuation:
     beyond_log: float  # the share of its decisions that come later in an episode than any logged one
     variance: float = math.nan  # of the value, as far as the rows' own errors show it
     leaning: Floats = field(default_factory=lambda: np.zeros(0))  # each group's importance, if it is known
+    offset: float = 0.0  # from the value to the estimate that the interval was drawn around
 
     @classmethod
     def unknown(cls, actions: int) -> "Valuation":
@@ -55,7 +56,8 @@ class Valuation:
 
     def moved(self, value: float) -> "Valuation":
         """With another estimate of the same value, which the interval then holds too."""
-        return replace(self, value=value, low=min(self.low, value), high=max(self.high, value))
+        offset = self.offset + self.value - value
+        return replace(self, value=value, low=min(self.low, value), high=max(self.high, value), offset=offset)
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ class Estimate:
     importance_sampling: Measured | None = None  # the value by that method, where it is informative
     by: str | None = None  # the column of the `segments`
     segments: tuple[Segment, ...] = ()
+    offset: float = field(default=0.0, repr=False)  # from the value to the unshrunk one, which the interval surrounds
 
     @classmethod
     def of(cls, found: Valuation, log: "Log", task: "Task", logged_shares: Floats, **how: Any) -> "Estimate":
@@ -141,6 +144,7 @@ class Estimate:
             beyond_log=found.beyond_log,
             moves=found.moves,
             leaning=found.leaning,
+            offset=task.clipped(found.value + found.offset) - task.clipped(found.value),
             n_rows=log.n_rows,
             n_episodes=log.n_episodes,
             log_summary=log.summary,
