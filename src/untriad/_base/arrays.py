@@ -1,4 +1,4 @@
-"""The names of array types."""
+"""The names of array types, and choices as arrays."""
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,3 +15,7 @@ if TYPE_CHECKING:
     Matrix: TypeAlias = Floats | csr_array
 else:  # SciPy is slow to load, and a dense learner never needs it
     Matrix = Any
+
+
+def one_hot(choice: Indices, actions: int) -> Floats:
+    return (choice[:, None] == np.arange(actions)).astype(np.float64)

@@ -14,7 +14,6 @@ from untriad._base.status import Status
 from untriad.features.choosing import LogFeatures
 from untriad.logs import Log
 from untriad.offline.cautions import misjudged_logger, with_cautions
-from untriad.offline.comparison import LOGGED
 from untriad.offline.dataset import Dataset
 from untriad.offline.design import LogDesign
 from untriad.offline.differences import difference
@@ -28,6 +27,7 @@ from untriad.offline.settings import Settings
 from untriad.offline.statistics import MOST_MOMENTS, Bootstrap, Choice, Statistics, choice_of
 from untriad.offline.valuing import value_of
 from untriad.policies.policy import Policy
+from untriad.reports.findings import LOGGED
 
 _HELD_BYTES = 200_000_000  # of features
 _QUICK_BLOCKS, _MOST_BLOCKS = 2**21, 2**24  # entries of the actions' dense Σφφᵀ

@@ -84,23 +84,22 @@ def learn(
     count = None if rules is None else whole("rules", rules, high=MAX_RULES)
     progress, later = (stage(progress, 0, 2) if count else progress), stage(progress, 1, 2)
     log = read_log(log).suited_to(features)
-    if (fixed := settings.features_for(features, log)) is None:
+    fixed = settings.features_for(features, log)
+    log = log.as_quantities() if fixed is None else log
+    sample = Decisions.of(log, settings.seed)
+    fitter = RuleFitter(sample, count, settings.seed) if count else None
+    if fixed is None:
         from untriad.offline.learned.answers import learn_learned  # it loads the compiler
 
-        log = log.as_quantities()
-        sample = Decisions.of(log, settings.seed)
-        fitter = RuleFitter(sample, count, settings.seed) if count else None
         learned, weights, estimate, ruled = learn_learned(log, settings, progress, fitter, later)
         model = LearnedModel(learned, log.actions, weights, None, estimate.to_dict(), estimate=estimate)
         return _finished(model, ruled, log, sample)
-    sample = Decisions.of(log, settings.seed)
     estimator = Estimator(log, (), fixed, settings, progress)
     splits = _splits(estimator.folds)
     learner = learner_for(estimator, splits)
     found, policies, folds = _held_out(learner, splits, estimator)
     solution = learner.final()
     model = model_of(solution.stats, solution.weights, estimator.estimate(found, solution, "learned", policies))
-    fitter = RuleFitter(sample, count, settings.seed) if count else None
     ruled = _rules(fitter, estimator, splits, folds, solution, later) if fitter else None
     return _finished(model, ruled, log, sample)
 

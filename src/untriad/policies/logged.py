@@ -16,6 +16,7 @@ from untriad.features.choosing import MAX_TABULAR_STATES
 from untriad.logs import Log
 from untriad.policies.policy import Domain, Policy, Weights
 from untriad.policies.reader import is_model, read_policy
+from untriad.reports.findings import LOGGED
 
 _NUMBERS = 2**23  # of the states that are remembered
 _NEIGHBOURS = 20_000
@@ -28,9 +29,9 @@ def policy_for_log(policy: Any, log: Log) -> Policy:
         if next(log.chunks(rows=1)).policy is None:
             raise InputError("Give a policy, or read the log with a policy_column.")
         return Policy("the log's policy column", domain, None)
-    if isinstance(policy, str) and policy.lower() == "logged":
+    if isinstance(policy, str) and policy.lower() == LOGGED:
         frequencies = cache(lambda: _frequencies(log))  # learned features have a model of the logger instead
-        return Policy("logged", domain, lambda states, mask: frequencies()(states, mask))
+        return Policy(LOGGED, domain, lambda states, mask: frequencies()(states, mask))
     if log.own_schema == log.schema or is_model(policy):  # a model takes the columns that it needs by name
         return read_policy(policy, domain)
     try:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from untriad._base.arrays import Floats, Indices, Matrix
+from untriad._base.arrays import Floats, Indices, Matrix, one_hot
 from untriad._base.compiling import compiled
 from untriad._base.errors import InputError
 from untriad._base.interrupts import no_lost_interrupts
@@ -117,10 +117,6 @@ def visitation(problem: Problem, behavior: object = None) -> Floats:
     if behavior is None:
         return problem.cached("visitation", lambda: shares(problem.behavior))
     return shares(policy_table("behavior", behavior, problem.terminal, problem.n_actions))
-
-
-def one_hot(choice: Indices, actions: int) -> Floats:
-    return (choice[:, None] == np.arange(actions)).astype(np.float64)
 
 
 def backup(problem: Problem, values: Floats, discount: float) -> Floats:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from untriad._base.arrays import Floats
+from untriad._base.arrays import Floats, one_hot
 from untriad._base.errors import InputError
 from untriad.algorithms import Algorithm
 from untriad.problems.markov import Solver, reachable, under
-from untriad.problems.planning import LongRun, backup, best_average, best_discounted, best_total, one_hot, returns
+from untriad.problems.planning import LongRun, backup, best_average, best_discounted, best_total, returns
 from untriad.problems.problem import Problem
 from untriad.problems.validation import PAIR, freeze, place, policy_table
 

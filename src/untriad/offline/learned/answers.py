@@ -1,6 +1,6 @@
 """`evaluate` and `learn` with learned features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -30,6 +30,7 @@ from untriad.offline.segments import Starts
 from untriad.offline.settings import Settings
 from untriad.policies.exploration import draw_each
 from untriad.policies.policy import Policy
+from untriad.reports.findings import LOGGED
 from untriad.solvers.operators import status_of
 
 _STRAYING = 0.15  # the share of a policy's decisions that may be uncovered
@@ -62,7 +63,7 @@ def _as_far_as_shown(
     def judged(retreat: int) -> tuple[Floats, Estimate]:
         weights = folds[0].weights(evaluator.task.onward, caution * _RETREAT**retreat)
         preferences = [partial(_values, each, weights) for each in folds]
-        return weights, evaluator.held_out([*preferences], stage(progress, retreat, _RETREATS + 1))
+        return weights, evaluator.held_out(preferences, stage(progress, retreat, _RETREATS + 1))
 
     weights, estimate = judged(0)
     for retreat in range(1, _RETREATS + 1):
@@ -89,7 +90,7 @@ def _rules(
             fitted.append(fitter.fit(partial(learner.apply, weights=weights), visiting))
         stage(progress, 0, 2)(done + 1, len(learners))
     preferences = [partial(_of_states, fitter.preferences(*each)) for each in fitted[:-1]]
-    return ValuedRules(*fitted[-1], evaluator.held_out([*preferences], stage(progress, 1, 2)))
+    return ValuedRules(*fitted[-1], evaluator.held_out(preferences, stage(progress, 1, 2)))
 
 
 def _of_states(values: Callable[[Floats], Floats], states: Inputs) -> Floats:
@@ -126,7 +127,7 @@ class LearnedEvaluator:
 
     def estimate(self, policy: Policy, starts: Starts | None, progress: Progress) -> Estimate:
         segment = None if starts is None else self.ensemble.sample.starts_in(starts, self.log)
-        if policy.name != "logged":
+        if policy.name != LOGGED:
             target, found = self._given(policy, segment, progress)
             return self._estimate(found, policy.name, found.shrunk, None if starts else self._sampled(target))
         if starts is None:
@@ -135,10 +136,10 @@ class LearnedEvaluator:
         found = self._value([replace(self._logger, segment=segment)] * FOLDS, progress)
         return self._estimate(found, policy.name, found.sampled.value)
 
-    def held_out(self, preferences: list[Callable[[Inputs], Floats]], progress: Progress) -> Estimate:
+    def held_out(self, preferences: Sequence[Callable[[Inputs], Floats]], progress: Progress) -> Estimate:
         """The value of taking the most preferred action, by preferences for each fold that were learned without it."""
         found = self._value([self._greedy(each) for each in preferences], progress)
-        logged = self._estimate(self._logged, "logged", self._logged_value)
+        logged = self._estimate(self._logged, LOGGED, self._logged_value)
         # The policies have sought out their models' errors, so here the correction counts in full.
         return self._estimate(found, "learned", found.sampled.value, over=logged)
 
@@ -178,7 +179,7 @@ class LearnedEvaluator:
 
         if self._masked:
             return self._imitated(on_rows)
-        return Target(lambda states: first_best(preferences(states), None), on_rows, exact=True)
+        return Target(lambda states: first_best(preferences(states)), on_rows, exact=True)
 
     def _imitated(self, on_rows: Callable[[Rows], Floats]) -> Target:
         sample, seed = self.ensemble.sample, self.settings.seed

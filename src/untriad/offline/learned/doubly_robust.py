@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from untriad._base.arrays import Flags, Floats, Indices
+from untriad._base.arrays import Flags, Floats, Indices, one_hot
 from untriad.features.inputs import Inputs
 from untriad.features.learned import chances
 from untriad.features.network import Examples, Loss, Network
@@ -138,7 +138,7 @@ class FoldValue:
         """The weights under which these rows look like the policy's own, and its probabilities in them."""
         taken = np.arange(len(rows)), rows.steps.actions
         if self._target.on_rows is None:
-            ratios, policy = np.ones(len(rows)), _one_hot(rows, self._ensemble.sample.n_actions)
+            ratios, policy = np.ones(len(rows)), one_hot(rows.steps.actions, self._ensemble.sample.n_actions)
         else:
             policy = self._target.on_rows(rows)
             ratios = policy[taken] / self._ensemble.propensities(rows)
@@ -220,10 +220,6 @@ class FoldValue:
         gains = discount * (np.array([self.values(each) for each in after]) - self._restart)
         mean = (going * gains).mean(axis=0)
         return rewards, discount * self._restart + mean, np.maximum((going * gains**2).mean(axis=0) - mean**2, 0)
-
-
-def _one_hot(rows: Rows, count: int) -> Floats:
-    return (rows.steps.actions[:, None] == np.arange(count)).astype(float)
 
 
 def _whitening(hidden: Floats, shares: Floats) -> Floats:

@@ -54,7 +54,7 @@ class Rows:
 
 
 class Sample:
-    """`rows` are a random `share` of the log's groups."""
+    """`rows` are those of as many of the log's groups as fit, drawn at random."""
 
     def __init__(self, log: Log, task: Task, seed: int) -> None:
         self.n_actions, self.n_rows = len(log.actions), log.n_rows
@@ -62,7 +62,6 @@ class Sample:
         self.encoder = Encoder.fit(log.schema, log.sample(_FOR_SCALES, seed))
         most = min(_MOST_ROWS, _MOST_CELLS // (len(self.encoder.owners) + self.n_actions))
         held = min(max(self.groups.count * most // log.n_rows, FOLDS), self.groups.count)
-        self.share = held / self.groups.count
         parts, starts = [], []
         for rows in self.stream(log):
             parts.append(rows.only(rows.group < held))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from untriad._base.arrays import Flags, Floats
+from untriad._base.arrays import Flags, Floats, one_hot
 from untriad.offline.fits import fit_policy, with_ridge
 from untriad.offline.influence import FOLDS
 from untriad.offline.rules.explaining import Values
@@ -40,7 +40,7 @@ def taking_best(values: Values) -> Choice:
 def first_best(worth: Floats, allowed: Flags | None = None) -> Floats:
     """The policy of taking the first best of the allowed actions, as a model does."""
     worth = worth if allowed is None else np.where(allowed, worth, -np.inf)
-    return (worth.argmax(axis=1)[:, None] == np.arange(worth.shape[1])).astype(float)
+    return one_hot(worth.argmax(axis=1), worth.shape[1])
 
 
 def weighted_rows(stats: Statistics, settings: Settings, values: Values | None) -> Visits:
